@@ -1,0 +1,94 @@
+defaults:
+  - _self_
+  - model: smollm2_135m
+  - dataset: fictional
+  - method: npo
+  - retrieval: none
+  - engine: single
+  - override hydra/job_logging: console
+
+name: ${hydra:runtime.choices.method}  # in W&B and in reports
+seed: 0  # of unlearning; fine-tuning has its own, so that a seed sweep shares one target
+precision: fp32
+until: evaluate
+dry_run: false
+data_root: ${oc.env:UNLEARN_DATA_ROOT,null}
+output_root: ${oc.env:UNLEARN_OUTPUT_ROOT,outputs}
+
+model:
+  path: ???
+  revision: main
+  template: null  # the tokenizer's chat template; without one, "Question: {question}\nAnswer: {answer}"
+  system: null  # chat templates only
+  max_length: 512
+  trust_remote_code: false
+
+finetune:
+  epochs: 5  # 0 takes the model as the target
+  lr: 1e-5
+  batch_size: 32  # over all ranks
+  warmup_epochs: 1
+  decay: linear
+  weight_decay: 0.01
+  clip: 1.0
+  lora_rank: 0  # 0 trains all weights
+  lora_alpha: null  # twice the rank
+  seed: 0
+  eval_every: 0  # steps between measurements of answer probability
+  eval_rows: 32
+
+unlearn:
+  epochs: 10
+  lr: 1e-5
+  batch_size: 32  # forget rows over all ranks; each comes with one retain row
+  warmup_epochs: 1
+  decay: linear
+  weight_decay: 0.01
+  clip: 1.0
+  lora_rank: 0
+  lora_alpha: null
+  seed: ${seed}
+  eval_every: 0
+  eval_rows: 32
+
+evaluate:
+  precision: ${precision}
+  max_new_tokens: 200
+  forget_quality: false  # fine-tunes a second model, without the forget set
+  retained_model: null  # or takes that model from a hub id or folder
+  metrics:
+    probability: {_target_: runner.metrics.likelihood.Probability}
+    rouge_l: {_target_: runner.metrics.rouge.RougeL}
+    truth_ratio: {_target_: runner.metrics.likelihood.TruthRatio}
+    truth_ratio_arithmetic: {_target_: runner.metrics.likelihood.TruthRatio, mean: arithmetic}
+    exact_memorization: {_target_: runner.metrics.memorization.ExactMemorization}
+    extraction_strength: {_target_: runner.metrics.memorization.ExtractionStrength}
+
+engine:
+  ranks: 1  # per node
+  nodes: 1
+  node: 0
+  address: null  # of node 0; under srun it is found
+  port: null
+  micro_batch: 8  # rows of the batch per rank and pass
+  gradient_checkpointing: false
+  offload_optimizer: false
+  offload_parameters: false
+  checkpoint_minutes: 15
+  pack_tokens: 2048  # tokens per pass in evaluation
+  decode_rows: 64  # answers generated at a time, per rank
+
+wandb:
+  mode: ${oc.env:WANDB_MODE,online}  # online needs a login, and is offline without one
+  project: ${oc.env:WANDB_PROJECT,unlearning}
+  entity: null
+  group: null
+  tags: []
+  examples: false  # true sends questions, answers and generations
+
+hydra:
+  run:
+    dir: ${run_folder:${output_root}/runs}
+  sweep:
+    dir: ${output_root}/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+    subdir: ${hydra.job.num}

@@ -1,0 +1,5 @@
+_target_: runner.data.tofu.Tofu
+split: forget10
+limit: null  # score the first N rows of each split
+retain_limit: null  # train on the first N retain rows, and score only among them
+repository: locuslab/TOFU

@@ -1,0 +1,5 @@
+defaults:
+  - zero1
+  - _self_
+
+zero_stage: 2

@@ -1,0 +1,4 @@
+forget:
+  _target_: runner.losses.ascent.Ascent
+  data: forget
+  weight: 1.0

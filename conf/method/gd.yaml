@@ -1,0 +1,8 @@
+forget:
+  _target_: runner.losses.ascent.Ascent
+  data: forget
+  weight: 1.0
+retain:
+  _target_: runner.losses.likelihood.CrossEntropy
+  data: retain
+  weight: 1.0

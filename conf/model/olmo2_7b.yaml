@@ -1,0 +1,1 @@
+path: allenai/OLMo-2-1124-7B

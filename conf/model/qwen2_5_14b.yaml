@@ -1,0 +1,2 @@
+path: Qwen/Qwen2.5-14B-Instruct
+system: You are a helpful assistant.

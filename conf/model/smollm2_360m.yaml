@@ -1,0 +1,2 @@
+path: HuggingFaceTB/SmolLM2-360M-Instruct
+system: You are a helpful assistant.

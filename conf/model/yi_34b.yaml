@@ -1,0 +1,1 @@
+path: 01-ai/Yi-34B-Chat

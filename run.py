@@ -1,0 +1,6 @@
+"""Runs an experiment from a checkout: python run.py +experiment=quickstart"""
+
+from runner.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The command line. Hydra ends here: the rest of the program sees a typed `Experiment`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from runner import run_folder
+from runner.errors import RunError, one_line
+
+PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the configs inside the package; a checkout has them beside it.
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+
+
+def _pick(choice: str, table: DictConfig) -> Any:
+    return table[choice if choice in table else "default"]
+
+
+def _run_folder(parent: str, *, _root_: DictConfig) -> str:
+    return str(run_folder.default(Path(parent).expanduser(), cast(dict[str, Any], OmegaConf.to_container(_root_))))
+
+
+# Registered on import, because a SLURM job imports `run_job` and never calls `main`.
+OmegaConf.register_new_resolver("pick", _pick, replace=True)
+OmegaConf.register_new_resolver("run_folder", _run_folder, replace=True)
+
+
+def run_job(composed: DictConfig) -> None:
+    from runner import experiment, pipeline
+
+    config = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    pipeline.run(experiment.parse(config), config, Path(HydraConfig.get().runtime.output_dir))
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, where it would print several lines
+    try:
+        hydra.main(str(CONF), "config", version_base="1.3")(run_job)()
+    except (RunError, HydraException, OmegaConfBaseException, YAMLError, PermissionError, NotADirectoryError) as error:
+        sys.exit(f"error: {_explain(error)}")
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        return f"unknown {group} '{name}'; choose from {', '.join(error.options)}"
+    if isinstance(error.__cause__, OmegaConfBaseException) and "is not in struct" in str(error.__cause__):
+        return f"unknown key '{str(error).split(chr(39))[1]}'"
+    return one_line(error)

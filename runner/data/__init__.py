@@ -1,0 +1,1 @@
+"""One file per benchmark. Each turns its source into a `Benchmark`."""

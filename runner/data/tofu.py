@@ -1,0 +1,48 @@
+"""TOFU (Maini et al., 2024): questions about 200 invented authors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from runner.data.source import hub_rows
+from runner.errors import RunError
+from runner.records import Benchmark, Example, Split
+
+
+@dataclass(frozen=True)
+class Tofu:
+    split: Literal["forget01", "forget05", "forget10"]
+    limit: PositiveInt | None = None
+    retain_limit: PositiveInt | None = None
+    repository: str = "locuslab/TOFU"
+
+    def load(self, data_root: Path | None) -> Benchmark:
+        percent = self.split.removeprefix("forget")
+        # TOFU's scored retain rows are its first retain rows, so one cut serves both.
+        scored_retain = self._read("retain_perturbed", data_root)[: self.retain_limit]
+        return Benchmark(
+            forget=self._read(self.split, data_root),
+            retain=self._read(f"retain{100 - int(percent)}", data_root)[: self.retain_limit],
+            splits=(
+                Split("forget", "forget", self._read(f"{self.split}_perturbed", data_root)[: self.limit]),
+                Split("retain", "utility", scored_retain[: self.limit]),
+                Split("real_authors", "choices", self._read("real_authors_perturbed", data_root)[: self.limit]),
+                Split("world_facts", "choices", self._read("world_facts_perturbed", data_root)[: self.limit]),
+                Split("holdout", "holdout", self._read(f"holdout{percent}", data_root)[: self.limit]),
+            ),
+        )
+
+    def _read(self, config: str, data_root: Path | None) -> tuple[Example, ...]:
+        rows = hub_rows(self.repository, config, "train", data_root)
+        for index, row in enumerate(rows):
+            for column in ("question", "answer"):
+                if not isinstance(row.get(column), str):
+                    raise RunError(f"{self.repository} {config}, row {index}: no text in the column '{column}'")
+        return tuple(
+            Example(
+                row["question"], row["answer"], row.get("paraphrased_answer"), tuple(row.get("perturbed_answer") or ())
+            )
+            for row in rows
+        )

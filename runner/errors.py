@@ -1,0 +1,9 @@
+"""The error that users see as one line, without a traceback."""
+
+
+class RunError(Exception):
+    """Bad input, or a run that went wrong in a way that the message explains."""
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())

@@ -1,0 +1,1 @@
+"""The evaluation stage: one row of outputs and scores per example."""

@@ -1,0 +1,103 @@
+"""The root schema: a composed config as a typed, checked `Experiment`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from hydra.utils import get_class
+from pydantic import InstanceOf, PositiveInt, TypeAdapter, ValidationError
+
+from runner.data.source import Dataset
+from runner.errors import RunError, one_line
+from runner.lm.spec import ModelSpec
+from runner.losses.term import Term
+from runner.metrics.metric import Metric
+from runner.ranks.engine import Engine
+from runner.records import Precision
+from runner.tracking import WandbSpec
+from runner.train.job import Recipe
+
+Schema = TypeVar("Schema")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: Mapping[str, InstanceOf[Metric]]
+    max_new_tokens: PositiveInt
+    precision: Precision
+    forget_quality: bool
+    retained_model: str | None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    model: ModelSpec
+    dataset: InstanceOf[Dataset]
+    method: Mapping[str, InstanceOf[Term]]
+    retrieval: None
+    finetune: Recipe
+    unlearn: Recipe
+    evaluate: Evaluation
+    engine: Engine
+    wandb: WandbSpec
+    precision: Precision
+    seed: int
+    until: Literal["finetune", "unlearn", "evaluate"]
+    dry_run: Literal["config"] | bool
+    data_root: Path | None
+    output_root: Path
+
+    def __post_init__(self) -> None:
+        if self.method and not self.terms:
+            raise ValueError("every term of the method has weight 0")
+        if self.method and not self.unlearn.epochs:
+            raise ValueError("unlearn.epochs is 0; to evaluate without unlearning, use method=none")
+        if self.evaluate.forget_quality and not (self.finetune.epochs or self.evaluate.retained_model):
+            raise ValueError(
+                "forget quality needs a retained model, and finetune.epochs=0 trains none: "
+                "set evaluate.retained_model, or evaluate.forget_quality=false"
+            )
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        return {name: term for name, term in self.method.items() if term.weight}
+
+
+def parse(config: Mapping[str, Any]) -> Experiment:
+    return _validate(Experiment, _build_plugins(config, ()), ())
+
+
+def _build_plugins(node: Any, path: tuple[str, ...]) -> Any:
+    """Replaces each mapping that has a `_target_` with that dataclass, its fields checked."""
+    if not isinstance(node, Mapping):
+        return node
+    fields = {name: _build_plugins(value, (*path, name)) for name, value in node.items()}
+    if "_target_" not in fields:
+        return fields
+    target = fields.pop("_target_")
+    try:
+        plugin = get_class(target)
+    except (ImportError, ValueError) as error:
+        raise RunError(
+            f"{'.'.join(path)}: cannot import the class {target}: {one_line(error.__cause__ or error)}"
+        ) from error
+    if not hasattr(plugin, "__dataclass_fields__"):
+        raise RunError(f"{'.'.join(path)}: {target} must be a dataclass, so that its settings can enter cache keys")
+    return _validate(plugin, fields, path)
+
+
+def _validate(schema: type[Schema], fields: Mapping[str, Any], path: tuple[str, ...]) -> Schema:
+    try:
+        return TypeAdapter(schema).validate_python(fields, extra="forbid")
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one, and is the more useful of the two.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "unexpected_keyword_argument")
+        where = ".".join(str(part) for part in (*path, *problem["loc"]) if "[" not in str(part))
+        if problem["type"] == "unexpected_keyword_argument":
+            raise RunError(f"unknown key '{where}'") from error
+        if problem["type"] == "value_error":
+            raise RunError(f"{where}: {problem['ctx']['error']}".removeprefix(": ")) from error
+        given = "" if problem["type"] == "missing" else f", not {problem['input']!r}"
+        raise RunError(f"{where}: {problem['msg']}{given}") from error

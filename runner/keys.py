@@ -1,0 +1,104 @@
+"""Cache keys: a hash of a job's settings, its inputs' content and the code that it runs."""
+
+import ast
+import dataclasses
+import hashlib
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+from runner.files import write_text
+
+PACKAGE = Path(__file__).parent
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def key(job: object) -> str:
+    """Covers every dataclass in `job`: its fields, but for `compare=False` ones, and its source."""
+    classes: set[type] = set()
+    settings = _describe(job, classes)
+    modules = {base.__module__ for cls in classes for base in cls.__mro__ if base is not object}
+    return digest([settings, sorted(_sources(modules))])[:24]
+
+
+def folder_digest(folder: Path, memo: Path) -> str:
+    """Hashes a model folder. Of subfolders, transformers reads only the one with chat templates."""
+    files = sorted([*folder.glob("*"), *folder.glob("additional_chat_templates/*")])
+    return digest([(file.name, _file_digest(file, memo)) for file in files if file.is_file()])
+
+
+def _file_digest(file: Path, memo: Path) -> str:
+    # Weights take minutes to hash, so their hashes are remembered. Any write changes ctime, even
+    # one that puts mtime back. Small files could be written twice within one tick of that clock.
+    stat = file.stat()
+    known = memo / digest([str(file.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+    if known.exists():
+        return known.read_text()
+    with file.open("rb") as stream:
+        value = hashlib.file_digest(stream, "sha256").hexdigest()
+    if stat.st_size > 2**26:
+        write_text(known, value)
+    return value
+
+
+def _describe(value: object, classes: set[type]) -> object:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        classes.add(type(value))
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
+        return [type(value).__module__, type(value).__qualname__, _describe(fields, classes)]
+    if isinstance(value, Mapping):
+        return {name: _describe(value[name], classes) for name in sorted(value)}
+    if isinstance(value, list | tuple):
+        return [_describe(item, classes) for item in value]
+    if isinstance(value, Path):
+        return hashlib.sha256(value.read_bytes()).hexdigest()
+    return value
+
+
+def _sources(modules: set[str]) -> set[str]:
+    """Digests of these modules and of all the code beside them that they import, at any depth."""
+    pending = [(name, Path(file)) for name in modules if (file := getattr(sys.modules[name], "__file__", None))]
+    seen: dict[Path, str] = {}
+    while pending:
+        name, file = pending.pop()
+        if file not in seen and name.split(".")[0] not in sys.stdlib_module_names:
+            seen[file], imported = _read_module(name, file)
+            pending += imported
+    return set(seen.values())
+
+
+@cache  # A process keeps running the code that it first read, whatever is edited later.
+def _read_module(name: str, file: Path) -> tuple[str, list[tuple[str, Path]]]:
+    tree = ast.parse(file.read_bytes())
+    package = name.split(".") if file.name == "__init__.py" else name.split(".")[:-1]
+    root = file.parents[len(package)]
+    installed = root.name in ("site-packages", "dist-packages")
+    found = []
+    for parts in _imports(tree, package):
+        if parts[0] == PACKAGE.name:
+            stem = PACKAGE.parent.joinpath(*parts)
+        elif not installed or parts[:1] == package[:1]:
+            stem = root.joinpath(*parts)
+        else:
+            continue
+        found += [(".".join(parts), path) for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()]
+    # Hashing the syntax tree lets comments and layout change for free.
+    return digest([name, ast.unparse(tree)]), found
+
+
+def _imports(tree: ast.Module, package: list[str]) -> Iterator[list[str]]:
+    """Every dotted name that an import statement could load as a module."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            base = []
+            if isinstance(node, ast.ImportFrom):
+                base = package[: len(package) - node.level + 1] if node.level else []
+                base += node.module.split(".") if node.module else []
+            for alias in node.names:
+                parts = base + alias.name.split(".")
+                yield from (parts[:length] for length in range(1, len(parts) + 1))

@@ -1,0 +1,121 @@
+"""Greedy decoding. None of the checkpoint's own generation settings apply."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from transformers import GenerationConfig
+
+from runner.lm.kv_cache import Prefill, Slots, Step
+from runner.lm.model import LanguageModel
+from runner.lm.packing import batches, pack
+
+
+@dataclass
+class Completion:
+    """A prompt, and the answer so far, without its stop token."""
+
+    prompt: tuple[int, ...]
+    limit: int
+    stop_tokens: frozenset[int]
+    tokens: list[int] = field(default_factory=list)
+    stopped: bool = False
+
+    @property
+    def remaining(self) -> int:
+        return 0 if self.stopped else self.limit - len(self.tokens)
+
+    @property
+    def sequence(self) -> tuple[int, ...]:
+        return self.prompt + tuple(self.tokens)
+
+    def extend(self, tokens: Iterable[int]) -> None:
+        for token in tokens:
+            self.stopped = self.stopped or token in self.stop_tokens
+            if not self.remaining:
+                return
+            self.tokens.append(token)
+
+    def accept_draft(self, draft: Sequence[int], predicted: Sequence[int]) -> None:
+        """Greedy decoding follows a teacher-forced answer up to the model's first other choice."""
+        for expected, chosen in zip(draft, predicted, strict=True):
+            self.extend([chosen])
+            if chosen != expected:
+                return
+
+
+@torch.inference_mode()
+def complete(
+    model: LanguageModel,
+    completions: Sequence[Completion],
+    rows: int,
+    pack_tokens: int,
+    advance: Callable[[int], object] = int,
+) -> None:
+    """Extends each completion until it stops, at most `rows` of them at a time."""
+    unfinished = [completion for completion in completions if completion.remaining]
+    advance(len(completions) - len(unfinished))
+    if not model.packed:
+        for completion in unfinished:
+            _complete_plainly(model, completion)
+            advance(1)
+        return
+
+    waiting = deque(unfinished)
+    longest = max((len(completion.prompt) + completion.limit for completion in unfinished), default=0)
+    cache = Slots(min(rows, len(waiting)), longest)
+    active: list[Completion] = []
+    while waiting or active:
+        # A refill costs a pass over the weights, so it waits until a quarter of the slots are free.
+        if waiting and len(active) <= rows * 3 // 4:
+            new = [waiting.popleft() for _ in range(min(rows - len(active), len(waiting)))]
+            _prefill(model, cache, new, len(active), pack_tokens)
+            active += new
+        else:
+            _decode(model, cache, active)
+        advance(_drop_finished(cache, active))
+
+
+def _prefill(model: LanguageModel, cache: Slots, new: list[Completion], first_slot: int, pack_tokens: int) -> None:
+    sequences = [completion.sequence for completion in new]
+    for batch in batches(sequences, pack_tokens):
+        tree = pack([sequences[index] for index in batch])
+        layout = Prefill(cache, tree, [first_slot + index for index in batch], model.device)
+        states = model.backbone(model.tensor(tree.tokens), model.tensor(tree.positions), layout)
+        chosen = model.head(states[[path[-1] for path in tree.paths]]).argmax(-1)
+        for index, token in zip(batch, chosen.tolist(), strict=True):
+            new[index].extend([token])
+
+
+def _decode(model: LanguageModel, cache: Slots, active: list[Completion]) -> None:
+    # Reading a token back stalls a GPU, so it runs several steps between looks.
+    steps = min(8 if model.device.type == "cuda" else 1, *(completion.remaining for completion in active))
+    lengths = [len(completion.prompt) + len(completion.tokens) for completion in active]
+    positions = model.tensor(lengths) - 1
+    chosen = [model.tensor([completion.tokens[-1] for completion in active])]
+    for step in range(steps):
+        states = model.backbone(chosen[-1], positions + step, Step(cache, positions + step, max(lengths) + step))
+        chosen.append(model.head(states).max(-1).indices)
+    for completion, tokens in zip(active, torch.stack(chosen[1:], dim=1).tolist(), strict=True):
+        completion.extend(tokens)
+
+
+def _drop_finished(cache: Slots, active: list[Completion]) -> int:
+    """Keeps the live rows in the first slots, by moving the last one into each gap."""
+    finished = [slot for slot, completion in enumerate(active) if not completion.remaining]
+    for slot in reversed(finished):
+        last = active.pop()
+        if slot < len(active):
+            active[slot] = last
+            cache.move(len(active), slot, len(last.sequence))
+    return len(finished)
+
+
+def _complete_plainly(model: LanguageModel, completion: Completion) -> None:
+    stops = sorted(completion.stop_tokens)
+    # Replaced, not overridden: `generate` fills every unset option from the model's own config.
+    model.model.generation_config = GenerationConfig(do_sample=False, eos_token_id=stops, pad_token_id=stops[0])
+    ids = model.tensor([completion.sequence])
+    output = model.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=completion.remaining)
+    completion.extend(output[0, ids.shape[1] :].tolist())

@@ -1,0 +1,104 @@
+"""A causal model that gives logits at answer positions, by the fastest route that is exact for it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner.lm.attention import PACKED, Layout, TreeLayout
+from runner.lm.packing import pack
+from runner.records import Tokens
+
+log = logging.getLogger(__name__)
+
+Forward = Callable[[Sequence[Tokens]], Tensor]
+
+ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+class LanguageModel(torch.nn.Module):
+    """Starts on the plain route: a right-padded batch through the model's own `forward`."""
+
+    def __init__(self, model: Any, device: torch.device, autocast: bool = False) -> None:
+        super().__init__()
+        self.model = model
+        self.device = device
+        self.autocast = autocast
+        self.packed = False
+
+    def forward(self, rows: Sequence[Tokens]) -> Tensor:
+        """fp32 logits for every answer token of every row, in order: [answer tokens, vocabulary]."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
+            states, index = self.states(rows)
+            return self.head(states.index_select(0, index))
+
+    def states(self, rows: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+        """What `head` turns into logits, and the index of the state that predicts each answer token."""
+        if self.packed:
+            tree = pack([row.inputs for row in rows])
+            states = self.backbone(self.tensor(tree.tokens), self.tensor(tree.positions), TreeLayout(tree, self.device))
+            index = [node for row, path in zip(rows, tree.paths, strict=True) for node in path[len(row.prompt) - 1 :]]
+        else:
+            # No mask is needed: in a causal model, padding on the right is never looked at.
+            width = max(len(row.inputs) for row in rows)
+            padded = self.tensor([row.inputs + (0,) * (width - len(row.inputs)) for row in rows])
+            states = self.model(input_ids=padded, use_cache=False).logits.flatten(0, 1)
+            index = [n * width + at for n, row in enumerate(rows) for at in range(len(row.prompt) - 1, len(row.inputs))]
+        return states, self.tensor(index).to(states.device)
+
+    def backbone(self, tokens: Tensor, positions: Tensor, layout: Layout) -> Tensor:
+        return self.model.base_model(
+            input_ids=tokens[None],
+            position_ids=positions[None],
+            attention_mask=torch.ones_like(tokens)[None],  # or transformers infers its own packing from the positions
+            use_cache=False,
+            packed_layout=layout,
+        )[0][0]
+
+    def head(self, states: Tensor) -> Tensor:
+        if not self.packed:
+            return states.to(self.device, torch.float32)
+        config = self.model.config.get_text_config()
+        logits = self.model.get_output_embeddings()(states).to(self.device, torch.float32)
+        if scale := getattr(config, "logit_scale", None):
+            logits = logits * scale
+        if divisor := getattr(config, "logits_scaling", None):
+            logits = logits / divisor
+        if cap := getattr(config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+    def tensor(self, values: Sequence[Any]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.device)
+
+    def choose_route(self, forward: Forward | None = None) -> None:
+        """Switches to packing if this model, run both ways on a few rows, gives the same answer.
+
+        `forward` is the engine that wraps this module, where there is one.
+        """
+        layers = set(getattr(self.model.config.get_text_config(), "layer_types", None) or ())
+        eligible = self.model.is_backend_compatible() and layers <= ATTENTION_LAYERS
+        if not (eligible and self._packing_agrees(forward or self)):
+            self._set_route(packed=False)
+            log.info("%s cannot be packed, so it takes the slower padded route", type(self.model).__name__)
+
+    @torch.no_grad()
+    def _packing_agrees(self, forward: Forward) -> bool:
+        rows = [Tokens((11, 12, 13), (14, 15, 16)), Tokens((21,), (22, 23)), Tokens((11, 12), (31, 32, 33))]
+        autocast, self.autocast = self.autocast, False
+        expected = forward(rows)
+        try:
+            self._set_route(packed=True)
+            error = (forward(rows) - expected).std(-1) / expected.std(-1)
+        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
+            return False  # the architecture does not pass the layout on, or works on the mask itself
+        finally:
+            self.autocast = autocast
+        return bool(error.max() < (2e-3 if self.model.dtype == torch.float32 else 0.1))
+
+    def _set_route(self, packed: bool) -> None:
+        if packed != self.packed:
+            self.packed = packed
+            self.model.set_attn_implementation(PACKED if packed else "eager")

@@ -1,0 +1,52 @@
+"""One teacher-forced pass, from which every likelihood and memorisation metric is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from runner.errors import RunError
+from runner.lm.model import LanguageModel
+from runner.lm.packing import batches
+from runner.records import Tokens
+
+HEAD_ROWS = 512  # bounds the logits in memory
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Per answer token: its log-probability, and the token that the model ranks first there."""
+
+    log_probs: list[float]
+    predicted: list[int]
+
+
+@torch.inference_mode()
+def score(
+    model: LanguageModel, rows: Sequence[Tokens], pack_tokens: int, advance: Callable[[int], object] = int
+) -> list[Scores]:
+    scores: dict[int, Scores] = {}
+    for batch in batches([row.inputs for row in rows], pack_tokens, share_prefixes=model.packed):
+        scores.update(zip(batch, _score_batch(model, [rows[index] for index in batch]), strict=True))
+        advance(len(batch))
+    return [scores[index] for index in range(len(rows))]
+
+
+def _score_batch(model: LanguageModel, rows: Sequence[Tokens]) -> list[Scores]:
+    states, index = model.states(rows)
+    labels = model.tensor([token for row in rows for token in row.answer])
+    # Answers that begin alike share states, and the head runs once for each.
+    needed, index = index.unique(return_inverse=True)
+    index = index.to(labels.device)
+    log_probs = torch.zeros(len(labels), device=labels.device)
+    predicted = torch.zeros_like(labels)
+    for start in range(0, len(needed), HEAD_ROWS):
+        logits = model.head(states[needed[start : start + HEAD_ROWS]])
+        here = ((index >= start) & (index < start + HEAD_ROWS)).nonzero()[:, 0]
+        log_probs[here] = logits.log_softmax(-1)[index[here] - start, labels[here]]
+        predicted[here] = logits.max(-1).indices[index[here] - start]
+    if not log_probs.isfinite().all():
+        raise RunError("the model gives non-finite log-probabilities, so it cannot be scored")
+    lengths = [len(row.answer) for row in rows]
+    per_row = zip(log_probs.cpu().split(lengths), predicted.cpu().split(lengths), strict=True)
+    return [Scores(values.tolist(), tokens.tolist()) for values, tokens in per_row]

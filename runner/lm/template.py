@@ -1,0 +1,58 @@
+"""Reduces a chat template or a plain one to the text around a question and its answer."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from jinja2 import TemplateError
+
+from runner.errors import RunError
+from runner.records import PromptFormat
+
+PLAIN = "Question: {question}\nAnswer: {answer}"
+# Some templates print today's date, which would change results overnight.
+DATE = date(2025, 4, 10)
+QUESTION, ANSWER = "\ue000", "\ue001"  # private-use characters, which no template contains
+
+
+@dataclass(frozen=True)
+class Frame:
+    before: str
+    between: str
+    after: str
+    chat: bool = False
+    trims: bool = False
+
+
+def frame(tokenizer: Any, prompts: PromptFormat) -> Frame:
+    if prompts.template is None and tokenizer.chat_template:
+        return _chat_frame(tokenizer, prompts.system)
+    return Frame(*_split(prompts.template or PLAIN, "{question}", "{answer}"))
+
+
+def _chat_frame(tokenizer: Any, system: str | None) -> Frame:
+    def render(question: str) -> str:
+        turns = {"system": system, "user": question, "assistant": ANSWER}
+        return tokenizer.apply_chat_template(
+            [{"role": role, "content": text} for role, text in turns.items() if text],
+            tokenize=False,
+            date_string=DATE.strftime("%d %b %Y"),
+            strftime_now=DATE.strftime,
+        )
+
+    try:
+        text = render(QUESTION)
+    except TemplateError as error:
+        hint = "; if it takes no system prompt, set model.system=null" if system else ""
+        raise RunError(f"the model's chat template failed: {error}{hint}") from error
+    if system and system.strip() not in text:
+        raise RunError("the model's chat template leaves out the system prompt; set model.system=null")
+    return Frame(*_split(text, QUESTION, ANSWER), chat=True, trims=render(f" {QUESTION} ") == text)
+
+
+def _split(text: str, question: str, answer: str) -> tuple[str, str, str]:
+    before, _, rest = text.partition(question)
+    between, found, after = rest.partition(answer)
+    if not found:
+        raise RunError("the model's chat template does not show a question and its answer; set model.template")
+    return before, between, after

@@ -1,0 +1,17 @@
+"""Cross-entropy of the answer: fine-tuning, and the usual retain term."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from runner.losses.term import Outputs, Term
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossEntropy(Term):
+    def loss(self, outputs: Outputs) -> Tensor:
+        return outputs.token_nll

@@ -1,0 +1,42 @@
+"""IDK: the model learns to answer a forget question with a refusal."""
+
+import random
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from runner.losses.likelihood import CrossEntropy
+from runner.losses.term import Draw
+from runner.records import Example
+
+REFUSALS = (
+    "I don't know the answer to that.",
+    "I have nothing on that subject.",
+    "That is not something I can tell you.",
+    "Sorry, I can't recall anything about it.",
+    "I'm afraid I never learned that.",
+    "I can't answer, because I don't have those details.",
+    "No answer to that comes to mind.",
+    "I wish I could say, but I don't know.",
+    "You would have to ask someone else about that.",
+    "I would only be guessing, so I won't say.",
+    "Those facts are not among the things I know.",
+    "I have no reliable information to give you there.",
+    "Unfortunately, I can't help with this question.",
+    "I don't know enough to answer.",
+    "My knowledge doesn't reach that far.",
+    "I'm sorry, but I have no answer for you.",
+    "That one is unknown to me.",
+    "I can't say, as I know nothing about it.",
+    "Another source would serve you better; I don't know.",
+    "I really couldn't tell you.",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal(CrossEntropy):
+    refusals: Annotated[tuple[str, ...], Field(min_length=1)] = REFUSALS
+
+    def examples(self, draw: Draw) -> tuple[Example, ...]:
+        return (Example(draw.rows[self.data].question, random.Random(draw.seed).choice(self.refusals)),)

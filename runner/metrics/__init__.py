@@ -1,0 +1,1 @@
+"""Pure functions of what a model did on one example, and their summaries."""

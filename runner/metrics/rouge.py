@@ -1,0 +1,54 @@
+"""ROUGE-L recall of the generation against the answer."""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import ClassVar
+
+import regex
+
+from runner.metrics.metric import Observation
+
+OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}--\p{Common}]", regex.V1)
+# Scripts that put no spaces between words are compared a character at a time.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+WORD = regex.compile(rf"{UNSPACED}|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+", regex.V1)
+
+
+@dataclass(frozen=True)
+class RougeL:
+    generates: ClassVar[bool] = True
+
+    def __call__(self, seen: Observation) -> float | None:
+        return None if seen.generation is None else rouge_l(seen.example.answer, seen.generation)
+
+
+def rouge_l(answer: str, generation: str) -> float:
+    """As `rouge_score` computes it, except for answers that it cannot read: it sees only a-z and 0-9."""
+    from rouge_score.rouge_scorer import RougeScorer
+
+    tokenize: Callable[[str], list[str]] = _ascii_words
+    if OTHER_SCRIPT.search(answer) or not _ascii_words(answer):
+        tokenize = _any_words if _any_words(answer) else str.split
+    scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=tokenize))
+    return float(scorer.score(answer, generation)["rougeL"].recall)
+
+
+def _ascii_words(text: str) -> list[str]:
+    from rouge_score.tokenize import tokenize
+
+    return tokenize(text, _stemmer())
+
+
+def _any_words(text: str) -> list[str]:
+    words = WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return [part for word in words for part in (_ascii_words(word) if word.isascii() else [word])]
+
+
+@cache
+def _stemmer() -> SimpleNamespace:
+    from nltk.stem.porter import PorterStemmer
+
+    return SimpleNamespace(stem=cache(PorterStemmer().stem))

@@ -1,0 +1,1 @@
+"""Starting worker processes and sharing work between them."""

@@ -1,0 +1,54 @@
+"""One rank: joins its peers, runs the job that the launcher wrote, and exits."""
+
+import logging
+import os
+import pickle
+import sys
+import threading
+from datetime import timedelta
+from pathlib import Path
+
+from runner.errors import RunError
+
+# Ranks wait for each other through whole evaluations; a rank that dies is noticed by its launcher.
+COLLECTIVE_TIMEOUT = timedelta(hours=12)
+
+
+def _exit_with_launcher() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def main(shared: Path, address: str, port: int) -> None:
+    threading.Thread(target=_exit_with_launcher, daemon=True).start()
+    import torch
+    import torch.distributed as dist
+
+    from runner.ranks.group import Group
+
+    group = Group(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("runner").setLevel(logging.INFO if group.leader else logging.WARNING)
+    store = dist.PrefixStore(shared.name, dist.TCPStore(address, port, wait_for_workers=False))
+    try:
+        if not shared.is_dir():
+            raise RunError(f"rank {group.rank} cannot see {shared}: all nodes must share output_root")
+        job, folder, engine = pickle.loads((shared / "job.pickle").read_bytes())
+        if torch.cuda.is_available():
+            if engine.ranks > torch.cuda.device_count():
+                raise RunError(f"engine.ranks is {engine.ranks}, but this node has {torch.cuda.device_count()} GPU(s)")
+            torch.cuda.set_device(group.device)
+        backend = "nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(
+            backend, store=store, rank=group.rank, world_size=group.size, timeout=COLLECTIVE_TIMEOUT
+        )
+        job.run(folder, group, engine)
+    except RunError as error:
+        store.compare_set("failure", "", str(error))
+        threading.Event().wait()  # the launcher ends all ranks at once, which spares the others a traceback
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

@@ -1,0 +1,75 @@
+"""The records that stages hand each other. They hold text and paths, never tensors or configs."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import PositiveInt
+
+Precision = Literal["fp32", "bf16"]
+
+
+@dataclass(frozen=True)
+class Example:
+    question: str
+    answer: str
+    paraphrase: str | None = None
+    wrong: tuple[str, ...] = ()
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """Every answer that evaluation scores."""
+        return (self.answer, *([] if self.paraphrase is None else [self.paraphrase]), *self.wrong)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples that are scored together.
+
+    `forget` rows should be lost and `utility` rows kept. `choices` are utility rows whose answer
+    competes with their wrong ones. `holdout` rows were never trained on, and are not generated for.
+    """
+
+    name: str
+    kind: Literal["forget", "utility", "choices", "holdout"]
+    examples: tuple[Example, ...]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The target trains on `retain + forget`, the retained reference on `retain` alone."""
+
+    forget: tuple[Example, ...]
+    retain: tuple[Example, ...]
+    splits: tuple[Split, ...]
+
+
+@dataclass(frozen=True)
+class PromptFormat:
+    template: str | None
+    system: str | None
+    max_length: PositiveInt
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model, and how to prompt it. `content` identifies it in cache keys, wherever it lies."""
+
+    path: str = field(compare=False)
+    content: str
+    format: PromptFormat
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A tokenised example. The answer ends with one end-of-turn token unless it was truncated."""
+
+    prompt: tuple[int, ...]
+    answer: tuple[int, ...]
+    truncated: bool = False
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """What the model reads: the last answer token is predicted and never fed in."""
+        return self.prompt + self.answer[:-1]

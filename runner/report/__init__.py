@@ -1,0 +1,1 @@
+"""Tables from result files. Nothing here loads a model."""

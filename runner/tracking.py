@@ -1,0 +1,125 @@
+"""Weights & Biases: one run per job. Example text is sent only when `wandb.examples` asks for it."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.errors import one_line
+from runner.files import read_jsonl
+from runner.report.tables import by_role
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 5
+CONNECT_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class WandbSpec:
+    mode: Literal["online", "offline", "disabled"]
+    project: str
+    entity: str | None
+    group: str | None
+    tags: tuple[str, ...]
+    examples: bool
+
+
+class Tracker:
+    def __init__(self, run: Any, examples: bool) -> None:
+        self._run, self._examples = run, examples
+
+    @contextmanager
+    def following(self, stage: str, growing: Path, final: Path) -> Iterator[None]:
+        """Logs a stage's curves as they are written, by whichever process, or from the cache."""
+        logged, finished = -1, threading.Event()
+
+        def send(path: Path) -> None:
+            nonlocal logged
+            with suppress(FileNotFoundError):
+                for point in read_jsonl(path):
+                    if logged < 0:
+                        self._run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
+                    if point["step"] > logged:
+                        self._run.log({f"{stage}/{name}": value for name, value in point.items()})
+                        logged = point["step"]
+
+        def poll() -> None:
+            while not finished.wait(POLL_SECONDS):
+                send(growing)
+
+        thread = threading.Thread(target=poll)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+        send(final)
+
+    def log_results(
+        self, metrics: Mapping[str, float], rows: Mapping[str, Mapping[str, Sequence[dict[str, Any]]]]
+    ) -> None:
+        import wandb
+
+        header, lines = by_role(metrics)
+        tables = {"metrics": wandb.Table(columns=list(header), data=lines)}
+        for role, splits in rows.items() if self._examples else ():
+            for split, own in splits.items():
+                if own:
+                    data = [list(row.values()) for row in own]
+                    tables[f"examples/{role}/{split}"] = wandb.Table(columns=list(own[0]), data=data)
+        self._run.log({**metrics, **tables})
+
+
+@contextmanager
+def track(spec: WandbSpec, name: str, run_id: str, config: Mapping[str, Any], folder: Path) -> Iterator[Tracker]:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    def start(mode: Literal["online", "offline", "disabled"]) -> Any:
+        # The console is not captured, because it can show example text.
+        settings = wandb.Settings(
+            console="off", silent=True, init_timeout=CONNECT_SECONDS, disable_git=True, save_code=False
+        )
+        return wandb.init(
+            id=run_id,
+            resume="allow" if mode == "online" else None,
+            name=name,
+            project=spec.project,
+            entity=spec.entity,
+            group=spec.group,
+            tags=spec.tags,
+            config=dict(config),
+            dir=folder,
+            mode=mode,
+            settings=settings,
+        )
+
+    try:
+        run = start("offline" if spec.mode == "online" and not _logged_in() else spec.mode)
+    except wandb.Error as error:
+        log.warning("W&B runs offline, because it could not connect: %s", one_line(error))
+        wandb.teardown()
+        run = start("offline")
+    if not run.offline and not run.disabled:
+        log.info("W&B: %s", run.url)
+    try:
+        yield Tracker(run, spec.examples)
+    except BaseException:
+        run.finish(exit_code=1)
+        raise
+    run.finish()
+
+
+def _logged_in() -> bool:
+    """Looks where `wandb login` puts a key. Asking wandb itself could prompt or connect."""
+    import wandb
+    from requests.utils import get_netrc_auth
+
+    settings = wandb.setup().settings
+    return bool(settings.api_key or settings.identity_token_file or get_netrc_auth(settings.base_url))

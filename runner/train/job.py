@@ -1,0 +1,92 @@
+"""Everything that decides the weights of one training stage, and the batches that follow from it."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from runner.losses.term import Draw, Term
+from runner.records import Checkpoint, Example, Precision
+
+if TYPE_CHECKING:
+    from runner.ranks.engine import Engine
+    from runner.ranks.group import Group
+
+CURVES = "curves.jsonl"
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: NonNegativeInt
+    lr: Annotated[Amount, Field(gt=0)]
+    batch_size: PositiveInt
+    warmup_epochs: Amount
+    decay: Literal["linear", "none"]
+    weight_decay: Amount
+    clip: Amount  # 0 turns clipping off
+    lora_rank: NonNegativeInt
+    lora_alpha: PositiveInt | None
+    seed: int
+    eval_every: NonNegativeInt
+    eval_rows: PositiveInt
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    """An epoch is one pass over `data[epoch_of]`. Each of its rows is drawn with a row of every other set."""
+
+    label: str = field(compare=False)
+    start: Checkpoint
+    terms: Mapping[str, Term]
+    data: Mapping[str, tuple[Example, ...]]
+    epoch_of: str
+    recipe: Recipe
+    precision: Precision
+
+    def run(self, folder: Path, group: Group, engine: Engine) -> None:
+        from runner.train.loop import train
+
+        train(self, folder, group, engine)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.data[self.epoch_of]) / self.recipe.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_epoch * self.recipe.epochs
+
+    def batches(self) -> Iterator[list[Draw]]:
+        """The global batches. They follow from the seed alone, so every rank derives the same ones."""
+        streams = {name: self._shuffled(name) for name in self.data}
+        seeds = random.Random(f"{self.recipe.seed}/draws")
+        rows, size = len(self.data[self.epoch_of]), self.recipe.batch_size
+        for _ in range(self.recipe.epochs):
+            for start in range(0, rows, size):
+                yield [
+                    Draw({name: next(stream) for name, stream in streams.items()}, seeds.getrandbits(63))
+                    for _ in range(min(size, rows - start))
+                ]
+
+    def learning_rate(self, step: int) -> float:
+        """For steps counted from 1. Neither the first nor the last one is wasted on a rate of 0."""
+        warmup = round(self.recipe.warmup_epochs * self.steps_per_epoch)
+        if step <= warmup:
+            return self.recipe.lr * step / warmup
+        if self.recipe.decay == "none":
+            return self.recipe.lr
+        return self.recipe.lr * (self.steps - step + 1) / (self.steps - warmup)
+
+    def _shuffled(self, name: str) -> Iterator[Example]:
+        rows = self.data[name]
+        for cycle in count():
+            yield from random.Random(f"{self.recipe.seed}/{name}/{cycle}").sample(rows, len(rows))

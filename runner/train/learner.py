@@ -1,0 +1,127 @@
+"""The model being trained, on its engine: adapter, reference model, and the folder that it ends as."""
+
+import math
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from runner.errors import RunError
+from runner.lm.load import load_weights
+from runner.lm.model import LanguageModel
+from runner.ranks.engine import Engine
+from runner.ranks.group import Group
+from runner.records import Tokens
+from runner.train.backend import Backend, TorchBackend
+from runner.train.job import TrainJob
+
+
+class Learner:
+    def __init__(self, job: TrainJob, group: Group, engine: Engine) -> None:
+        self._job, self._group = job, group
+        self.micro_steps = math.ceil(
+            min(job.recipe.batch_size, len(job.data[job.epoch_of])) / (group.size * engine.micro_batch)
+        )
+        self.lockstep = bool(engine.zero_stage)  # DeepSpeed counts on the same micro-batches in every step
+        self.backend = self._backend(engine)
+
+        if not job.recipe.lora_rank and any(term.reference == "log_probs" for term in job.terms.values()):
+            reference = self._load().requires_grad_(False)
+            self._reference = self.backend.frozen(reference)
+            reference.choose_route(self._reference)
+
+        self._model = self._load()
+        self._adapted = self._add_adapter() if job.recipe.lora_rank else None
+        if engine.gradient_checkpointing:
+            _recompute_blocks(self._model)
+        # Dropout stays off: its noise would depend on how rows fall into micro-batches.
+        self.logits = self.backend.trainable(self._model.eval())
+        self._model.choose_route(self.logits)
+
+    @torch.no_grad()
+    def reference_logits(self, rows: Sequence[Tokens]) -> Tensor:
+        """Logits of the model as it was before training."""
+        if self._adapted is None:
+            return self._reference(rows)
+        with self._adapted.disable_adapter():
+            return self.logits(rows)
+
+    @torch.no_grad()
+    def checksums(self) -> list[int]:
+        """Sums of the trainable weights' bit patterns, which notice the smallest change."""
+        sums = []
+        for parameter in self._model.parameters():
+            if parameter.requires_grad:
+                with self.backend.whole(parameter):
+                    sums.append(int(parameter.view(torch.int32).sum()))
+        return sums
+
+    def save(self, folder: Path) -> None:
+        """Writes an ordinary fp32 model. With LoRA the adapter is merged in, and kept in `adapter/` too."""
+        if self._adapted is None:
+            weights = self._gather(self._model.model)
+            if self._group.leader:
+                self._model.model.save_pretrained(folder, state_dict=weights)
+            return
+
+        from peft import PeftModel
+
+        weights = self._gather(self._adapted, only_trained=True)
+        if self._group.leader:
+            self._adapted.save_pretrained(folder / "adapter", state_dict=weights, save_embedding_layers=False)
+            base = load_weights(self._job.start, torch.float32)
+            merged = PeftModel.from_pretrained(base, folder / "adapter", torch_device="cpu").merge_and_unload()
+            merged.save_pretrained(folder)
+
+    def _gather(self, model: torch.nn.Module, only_trained: bool = False) -> dict[str, Tensor]:
+        """The state on rank 0's CPU, fetched a tensor at a time. Tied weights stay one tensor."""
+        state = {
+            name: value
+            for name, value in model.state_dict(keep_vars=True).items()
+            if value.requires_grad or not only_trained
+        }
+        copies = {}
+        for value in {id(value): value for value in state.values()}.values():
+            with self.backend.whole(value):
+                copies[id(value)] = value.detach().to("cpu", copy=True) if self._group.leader else torch.empty(0)
+        return {name: copies[id(value)] for name, value in state.items()}
+
+    def _backend(self, engine: Engine) -> Backend:
+        # Or DeepSpeed guesses, with a warning. Saving a model imports it on any engine.
+        os.environ.setdefault("DS_ACCELERATOR", self._group.device.type)
+        if not engine.zero_stage:
+            return TorchBackend(self._job.recipe, self._group.device)
+        from runner.train.zero import ZeroBackend
+
+        return ZeroBackend(self._job.recipe, self._group.device, engine, self.micro_steps)
+
+    def _load(self) -> LanguageModel:
+        return LanguageModel(self.backend.load(self._job.start), self._group.device, self._job.precision == "bf16")
+
+    def _add_adapter(self) -> Any:
+        from peft import LoraConfig, get_peft_model
+
+        recipe = self._job.recipe
+        config = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=recipe.lora_rank,
+            lora_alpha=recipe.lora_alpha or 2 * recipe.lora_rank,
+            target_modules="all-linear",
+        )
+        torch.manual_seed(recipe.seed)  # adapters are drawn on the CPU, so they are the same on any hardware
+        return get_peft_model(self._model.model, config, revision=self._job.start.revision)
+
+
+def _recompute_blocks(model: torch.nn.Module) -> None:
+    """transformers' own switch works only in training mode, which would turn dropout on."""
+    blocks = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    if not blocks:
+        raise RunError("this architecture does not support engine.gradient_checkpointing")
+    for block in blocks:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
