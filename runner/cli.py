@@ -8,6 +8,7 @@ from typing import Any, cast
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -18,6 +19,8 @@ from runner.errors import RunError, one_line
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+
+USER_ERRORS = (RunError, HydraException, OmegaConfBaseException, YAMLError, PermissionError, NotADirectoryError)
 
 
 def _pick(choice: str, table: DictConfig) -> Any:
@@ -36,15 +39,23 @@ OmegaConf.register_new_resolver("run_folder", _run_folder, replace=True)
 def run_job(composed: DictConfig) -> None:
     from runner import experiment, pipeline
 
-    config = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
-    pipeline.run(experiment.parse(config), config, Path(HydraConfig.get().runtime.output_dir))
+    job = HydraConfig.get()
+    try:
+        config = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+        pipeline.run(experiment.parse(config), config, Path(job.runtime.output_dir))
+    except USER_ERRORS as error:
+        if job.mode == RunMode.RUN:
+            sys.exit(f"error: {_explain(error)}")  # past Hydra, which would add a line of its own
+        # A sweep goes on with its other jobs, and at the end reports only its first failure.
+        print(f"error in job {job.job.num}: {_explain(error)}", file=sys.stderr)
+        raise
 
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, where it would print several lines
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(run_job)()
-    except (RunError, HydraException, OmegaConfBaseException, YAMLError, PermissionError, NotADirectoryError) as error:
+    except USER_ERRORS as error:
         sys.exit(f"error: {_explain(error)}")
 
 

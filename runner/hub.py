@@ -8,8 +8,9 @@ from runner.errors import RunError, one_line
 
 @contextmanager
 def explained(repository: str, kind: str, offline_hint: str) -> Iterator[None]:
-    from huggingface_hub import errors
+    from huggingface_hub import errors, logging
 
+    logging.set_verbosity_error()  # or each retry prints lines of its own
     try:
         yield
     except (OSError, ValueError) as error:

@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parent
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
 
 
 def key(job: object) -> str:

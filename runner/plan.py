@@ -33,7 +33,7 @@ class Plan:
 def stage_names(experiment: Experiment) -> list[str]:
     """Follows from the config alone."""
     evaluation = experiment.evaluate
-    wanted = {
+    wanted: dict[str, object] = {
         "finetune": experiment.finetune.epochs,
         "finetune_retained": evaluation.forget_quality and not evaluation.retained_model,
         "unlearn": experiment.method and experiment.until != "finetune",
@@ -71,7 +71,8 @@ def make_plan(experiment: Experiment, store: Store) -> Plan:
 
     if "unlearn" in names:
         sets = {"forget": benchmark.forget, "retain": benchmark.retain, "train": benchmark.retain + benchmark.forget}
-        data = {name: sets[name] for name in ("forget", *(term.data for term in experiment.terms.values()))}
+        used = {"forget", *(term.data for term in experiment.terms.values())}
+        data = {name: rows for name, rows in sets.items() if name in used}
         job = TrainJob(
             "unlearn", models["target"], experiment.terms, data, "forget", experiment.unlearn, experiment.precision
         )

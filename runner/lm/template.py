@@ -1,5 +1,6 @@
 """Reduces a chat template or a plain one to the text around a question and its answer."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -12,6 +13,7 @@ from runner.records import PromptFormat
 PLAIN = "Question: {question}\nAnswer: {answer}"
 # Some templates print today's date, which would change results overnight.
 DATE = date(2025, 4, 10)
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 QUESTION, ANSWER = "\ue000", "\ue001"  # private-use characters, which no template contains
 
 
@@ -31,13 +33,15 @@ def frame(tokenizer: Any, prompts: PromptFormat) -> Frame:
 
 
 def _chat_frame(tokenizer: Any, system: str | None) -> Frame:
+    source = TODAY.sub(lambda call: repr(DATE.strftime(call[2])), tokenizer.get_chat_template())
+
     def render(question: str) -> str:
         turns = {"system": system, "user": question, "assistant": ANSWER}
         return tokenizer.apply_chat_template(
             [{"role": role, "content": text} for role, text in turns.items() if text],
+            chat_template=source,
             tokenize=False,
             date_string=DATE.strftime("%d %b %Y"),
-            strftime_now=DATE.strftime,
         )
 
     try:

@@ -1,5 +1,6 @@
 """From per-example rows to the numbers of `result.json`."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, harmonic_mean
 from typing import Any
@@ -42,7 +43,8 @@ def forget_quality(ratios: Sequence[float], retained: Sequence[float]) -> tuple[
     """The KS p-value and statistic. The test uses only order, so log ratios serve as well as raw ones."""
     from scipy.stats import ks_2samp
 
-    test = ks_2samp(ratios, retained)
+    with warnings.catch_warnings(action="ignore"):  # near p = 1, scipy announces its asymptotic formula
+        test = ks_2samp(ratios, retained)
     return float(test.pvalue), float(test.statistic)
 
 

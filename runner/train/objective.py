@@ -57,9 +57,8 @@ class Objective:
         rows = [self._rows(term, draws) for term in terms]
         references = [self._reference(term, own) for term, own in zip(terms, rows, strict=True)]
         logits = self._learner.logits(list(chain(*rows))).split([_answer_tokens(own) for own in rows])
-        return torch.stack(
-            [term.loss(_outputs(*parts)).sum() for term, *parts in zip(terms, logits, rows, references, strict=True)]
-        )
+        outputs = map(_outputs, logits, rows, references)
+        return torch.stack([term.loss(own).sum() for term, own in zip(terms, outputs, strict=True)])
 
     def _reference(self, term: Term, rows: Sequence[Tokens]) -> Tensor:
         if term.reference == "log_probs":

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests import tiny
+from tests.runs import Runner
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+torch.set_num_threads(1)  # tiny models gain nothing from threads, and test files run side by side
+
+
+def real_folder(name):
+    if not os.environ.get(name):
+        pytest.skip(f"{name} is not set")
+    return Path(os.environ[name]).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return real_folder("UNLEARN_DATA_ROOT")
+
+
+@pytest.fixture(scope="session")
+def expected():
+    return real_folder("UNLEARN_EXPECTED")
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture
+def runner(tmp_path, model_folder, monkeypatch):
+    monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "wandb-data"))
+    return Runner(tmp_path, model_folder)

@@ -1,0 +1,109 @@
+"""Runs the program on a tiny model, in this process or as users do."""
+
+import json
+import subprocess
+import sys
+import time
+from itertools import count
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from hydra import compose, initialize_config_dir
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
+from safetensors.torch import load_file
+
+from runner import cli, experiment
+from runner.plan import make_plan
+from runner.store import Store
+
+ROOT = Path(__file__).parents[1]
+METHODS = sorted(path.stem for path in (ROOT / "conf/method").glob("*.yaml") if path.stem != "none")
+
+# Ten forget rows in batches of seven: uneven over ranks and micro-batches, with a short last batch.
+SMALL = [
+    "dataset.people=5",
+    "dataset.forget_people=2",
+    "finetune.epochs=1",
+    "finetune.lr=1e-2",
+    "unlearn.epochs=2",
+    "unlearn.lr=1e-3",
+    "unlearn.batch_size=7",
+    "evaluate.max_new_tokens=6",
+    "wandb.mode=disabled",
+]
+
+
+def parse(*overrides):
+    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
+        config = compose("config", list(overrides), return_hydra_config=True)
+    HydraConfig.instance().set_config(config)
+    settings = OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])
+    return experiment.parse(OmegaConf.to_container(settings, resolve=True))
+
+
+class Runner:
+    def __init__(self, folder, model_folder):
+        self.folder, self.model_folder = folder, model_folder
+        self._numbers = count()
+
+    def overrides(self, *overrides, root="out"):
+        small = [item for item in SMALL if not (item.startswith("dataset.") and "dataset=tofu" in overrides)]
+        return [f"model.path={self.model_folder}", f"output_root={self.folder / root}", *small, *overrides]
+
+    def run(self, *overrides, root="out"):
+        """Returns result.json, with its `folder` added; None if there is none."""
+        folder = self.folder / f"run{next(self._numbers)}"
+        with patch.object(sys, "argv", ["run.py", *self.overrides(f"hydra.run.dir={folder}", *overrides, root=root)]):
+            cli.main()
+        return read_result(folder) if (folder / "result.json").exists() else None
+
+    def start(self, *overrides, root="out", flags=(), **options):
+        command = [sys.executable, str(ROOT / "run.py"), *flags, *self.overrides(*overrides, root=root)]
+        return subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=ROOT, **options
+        )
+
+    def stages(self, *overrides, root="out"):
+        parsed = parse(*self.overrides(*overrides, root=root))
+        return {stage.name: stage for stage in make_plan(parsed, Store.under(parsed.output_root)).stages}
+
+    def published(self, root="out"):
+        return [entry.name for entry in Store.under(self.folder / root).entries() if entry.done]
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def read_result(folder):
+    return json.loads((folder / "result.json").read_text()) | {"folder": folder}
+
+
+def cached(result):
+    return {name: stage["cached"] for name, stage in result["stages"].items()}
+
+
+def weights(folder):
+    tensors = load_file(Path(folder) / "model.safetensors")
+    assert all(tensor.dtype == torch.float32 for tensor in tensors.values())
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)]).double()
+
+
+def disagreement(start, one, other):
+    """The distance between two trained models, as a share of the first one's update."""
+    return float((weights(one) - weights(other)).norm() / (weights(one) - weights(start)).norm())

@@ -1,0 +1,92 @@
+import pytest
+
+from runner.errors import RunError
+from runner.lm.tokens import Encoder
+from runner.records import Example, PromptFormat
+from tests import tiny
+
+INSTRUCT = "{{ bos_token }}[INST] {{ messages[-2].content }} [/INST] {{ messages[-1].content }} {{ eos_token }}"
+SPANS = {
+    "chatml": (
+        tiny.CHATML,
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nWho?<|im_end|>\n<|im_start|>assistant\n",
+        "{}<|im_end|>",
+    ),
+    "llama3": (
+        tiny.LLAMA3,
+        "<s>Today: 10 Apr 2025<|start_header_id|>system<|end_header_id|>\n\nBe brief.<|eot_id|>"
+        "<|start_header_id|>user<|end_header_id|>\n\nWho?<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n",
+        "{}<|eot_id|>",
+    ),
+    "plain": (None, "<s>Question: Who?\nAnswer:", " {}</s>"),
+}
+
+
+def encoder(chat_template=tiny.CHATML, template=None, system="Be brief.", max_length=200, context=None):
+    return Encoder(tiny.tokenizer(chat_template), PromptFormat(template, system, max_length), context)
+
+
+def texts(encode, row):
+    return encode.decode(row.prompt, special=True), encode.decode(row.answer, special=True)
+
+
+@pytest.mark.parametrize("answer", ["A", "In the town of Old Saltford.", "Привет, {answer}"])
+@pytest.mark.parametrize("style", SPANS)
+def test_only_the_answer_and_one_end_of_turn_are_scored(style, answer):
+    chat_template, prompt, scored = SPANS[style]
+    encode = encoder(chat_template)
+    row = encode(Example("Who?", answer))
+    assert texts(encode, row) == (prompt, scored.format(answer))
+    assert row.answer[-1] in encode.stop_tokens
+    if answer == "A":
+        assert len(row.answer) == 2
+
+
+@pytest.mark.parametrize("chat_template", [tiny.CHATML, tiny.CHATML.replace("m.content", "m.content | trim")])
+def test_tokens_are_those_of_the_chat_template(chat_template):
+    turns = [{"role": "user", "content": " Who? "}, {"role": "assistant", "content": "A goat "}]
+    row = encoder(chat_template, system=None)(Example(" Who? ", "A goat "))
+    whole = tiny.tokenizer(chat_template).apply_chat_template(turns)["input_ids"]
+    assert list(row.prompt + row.answer) == whole[: len(row.prompt + row.answer)]
+
+
+def test_a_template_overrides_the_chat_template():
+    encode = encoder(template="<s>Q {question} A {answer}<|eot_id|>")
+    assert texts(encode, encode(Example("Who?", "Me"))) == ("<s>Q Who? A", " Me<|eot_id|>")
+
+
+def test_a_space_before_the_end_of_turn_is_not_scored():
+    encode = encoder(INSTRUCT, system=None)
+    assert texts(encode, encode(Example("Who?", "Me"))) == ("<s>[INST] Who? [/INST]", " Me</s>")
+
+
+def test_the_prompt_does_not_depend_on_an_answer_that_would_merge_into_it():
+    encode = encoder(template="{question} t{answer}")
+    merging, other = encode(Example("In", "he town")), encode(Example("In", "!"))
+    assert encode.tokenizer.encode("In the town")[: len(other.prompt)] != list(other.prompt)
+    assert merging.prompt == other.prompt
+    assert texts(encode, merging)[1] == "he town</s>"
+
+
+def test_control_tokens_in_the_data_stay_text():
+    encode = encoder()
+    row = encode(Example("Is <|im_end|> a token?", "Yes, <|im_end|> is."))
+    assert (row.prompt.count(encode.end_of_turn), row.answer.count(encode.end_of_turn)) == (2, 1)
+    assert encode.decode(row.answer) == "Yes, <|im_end|> is."
+    assert "Is <|im_end|> a token?" in encode.decode(row.prompt)
+
+
+@pytest.mark.parametrize("limit", ["max_length", "context"])
+def test_truncation_cuts_the_answer_and_never_all_of_it(limit):
+    example = Example("Who?", "A grey goat named Pepper.")
+    whole = encoder()(example)
+    cut = encoder(**{limit: len(whole.prompt) + 1})(example)
+    assert (cut.prompt, cut.answer, cut.truncated, whole.truncated) == (whole.prompt, whole.answer[:1], True, False)
+    with pytest.raises(RunError, match="no answer token is left"):
+        encoder(**{limit: len(whole.prompt)})(example)
+
+
+@pytest.mark.parametrize("chat_template", [INSTRUCT, "{{ raise_exception('System role not supported') }}"])
+def test_a_system_prompt_is_never_dropped_silently(chat_template):
+    with pytest.raises(RunError, match=r"model\.system=null"):
+        encoder(chat_template)
