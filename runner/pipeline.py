@@ -49,9 +49,9 @@ def run(experiment: Experiment, config: Mapping[str, Any], folder: Path) -> None
 
         rows = _example_rows(plan)
         metrics = summarise(rows, plan.benchmark.splits, experiment.evaluate.metrics)
-        tracker.log_results(metrics, rows)
         curves = {stage.name: stage.entry.path / CURVES for stage in plan.stages if isinstance(stage.job, TrainJob)}
         run_folder.write(folder, config, plan.model.content, stages, metrics, rows, curves)
+        tracker.log_results(metrics, rows)
     print(f"\n{before_and_after(metrics)}\n\nResults: {folder / run_folder.RESULT}")
 
 

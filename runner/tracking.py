@@ -111,7 +111,8 @@ def track(spec: WandbSpec, name: str, run_id: str, config: Mapping[str, Any], fo
     try:
         yield Tracker(run, spec.examples)
     except BaseException:
-        run.finish(exit_code=1)
+        with suppress(Exception):  # the signal that stopped us may have ended W&B's own process too
+            run.finish(exit_code=1)
         raise
     run.finish()
 

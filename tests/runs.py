@@ -101,7 +101,9 @@ def cached(result):
 def weights(folder):
     tensors = load_file(Path(folder) / "model.safetensors")
     assert all(tensor.dtype == torch.float32 for tensor in tensors.values())
-    return torch.cat([tensors[name].flatten() for name in sorted(tensors)]).double()
+    # GPT-2 and Bloom keep a key bias in these. Softmax ignores it, so Adam moves it by rounding noise alone.
+    names = [name for name in sorted(tensors) if not name.endswith(("c_attn.bias", "query_key_value.bias"))]
+    return torch.cat([tensors[name].flatten() for name in names]).double()
 
 
 def disagreement(start, one, other):

@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 
-from runner.lm import scoring
+from runner.lm import generation, scoring
 from runner.lm.generation import Completion, complete
 from runner.lm.model import LanguageModel
 from runner.lm.packing import batches, pack
@@ -56,7 +56,9 @@ def test_scores(pair, pack_tokens, monkeypatch):
         assert scores.predicted == plain.answer_logits(reference, row).argmax(-1).tolist()
 
 
-def test_generations_from_drafts_of_any_quality(pair):
+@pytest.mark.parametrize("steps", [1, generation.STEPS_BETWEEN_LOOKS["cuda"]])
+def test_generations_from_drafts_of_any_quality(pair, steps, monkeypatch):
+    monkeypatch.setitem(generation.STEPS_BETWEEN_LOOKS, "cpu", steps)
     fast, reference = pair
     fast.model.generation_config.update(do_sample=True, repetition_penalty=5.0, min_new_tokens=9)
     prompts = list(dict.fromkeys(row.prompt for row in random_rows()))

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from runner.files import read_jsonl
 from runner.ranks.launch import Launcher
 from runner.ranks.replicas import replica_ranks
+from runner.records import Tokens
 from runner.train.backend import TorchBackend
 from runner.train.learner import Learner
 from tests import tiny, wandb_log
@@ -61,12 +63,18 @@ class CountResidentWeights:
 
     def run(self, folder, group, engine):
         learner = Learner(self.job, group, engine)
-        shards = [
-            p.ds_tensor.numel() + p.numel()
-            for model in (learner.logits, learner._reference)
-            for p in model.parameters()
-        ]
-        (folder / f"rank{group.rank}").write_text(str(sum(shards)))
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor
+        ):
+            logits = learner.logits([Tokens((9,), (10,))])
+        parameters = [*learner.logits.parameters(), *learner._reference.parameters()]
+        counts = {
+            "weights": sum(parameter.ds_tensor.numel() + parameter.numel() for parameter in parameters),
+            "largest_kept_for_backward": max(tensor.numel() for tensor in saved),
+        }
+        learner.logits.backward(logits.sum())
+        (folder / f"rank{group.rank}").write_text(json.dumps(counts))
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +91,9 @@ def on_two_ranks(tmp_path_factory, model_folder):
         cases[engine, case] = (stage, parse(*runner.overrides(*parallel)).engine, settings)
 
     stage, engine, _ = cases["zero3", "method=ga_klr "]
-    jobs = [case[:2] for case in cases.values()] + [(replace(stage, job=CountResidentWeights(stage.job)), engine)]
+    jobs = [case[:2] for case in cases.values()] + [
+        (replace(stage, job=CountResidentWeights(replace(stage.job, precision="bf16"))), engine)
+    ]
     with Launcher(engine, runner.folder / "jobs") as launcher:
         launcher.run(Many(jobs), runner.folder)
     return cases
@@ -106,7 +116,10 @@ def test_two_ranks_make_the_update_of_one_process(on_two_ranks, runner, engine, 
 
 def test_zero3_shards_the_model_and_its_reference(on_two_ranks):
     folder = on_two_ranks["zero3", "method=ga_klr "][0].entry.partial
-    assert [int((folder / f"rank{rank}").read_text()) for rank in (0, 1)] == [tiny.model().num_parameters()] * 2
+    for rank in (0, 1):
+        counts = json.loads((folder / f"rank{rank}").read_text())
+        assert counts["weights"] == tiny.model().num_parameters()  # half of each of the two
+        assert counts["largest_kept_for_backward"] < 16 * 32  # the smallest matrix: no bf16 copy stays behind
 
 
 def assert_same_rows(one, other):

@@ -6,5 +6,5 @@ defaults:
   - override /method: npo
 
 finetune: {epochs: 7, lr: 5e-4, batch_size: 8}
-unlearn: {epochs: 8, lr: 5e-5, batch_size: 8}
+unlearn: {epochs: 8, lr: 8e-5, batch_size: 8}
 evaluate: {max_new_tokens: 32}

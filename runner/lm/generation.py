@@ -11,6 +11,8 @@ from runner.lm.kv_cache import Prefill, Slots, Step
 from runner.lm.model import LanguageModel
 from runner.lm.packing import batches, pack
 
+STEPS_BETWEEN_LOOKS = {"cuda": 8}  # reading a token back stalls a GPU
+
 
 @dataclass
 class Completion:
@@ -89,8 +91,7 @@ def _prefill(model: LanguageModel, cache: Slots, new: list[Completion], first_sl
 
 
 def _decode(model: LanguageModel, cache: Slots, active: list[Completion]) -> None:
-    # Reading a token back stalls a GPU, so it runs several steps between looks.
-    steps = min(8 if model.device.type == "cuda" else 1, *(completion.remaining for completion in active))
+    steps = min(STEPS_BETWEEN_LOOKS.get(model.device.type, 1), *(completion.remaining for completion in active))
     lengths = [len(completion.prompt) + len(completion.tokens) for completion in active]
     positions = model.tensor(lengths) - 1
     chosen = [model.tensor([completion.tokens[-1] for completion in active])]

@@ -30,7 +30,7 @@ class LanguageModel(torch.nn.Module):
 
     def forward(self, rows: Sequence[Tokens]) -> Tensor:
         """fp32 logits for every answer token of every row, in order: [answer tokens, vocabulary]."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False):
             states, index = self.states(rows)
             return self.head(states.index_select(0, index))
 

@@ -17,10 +17,12 @@ class Encoder:
         self._frame = frame(tokenizer, prompts)
         self._encoded: dict[tuple[str, str], Tokens] = {}
 
-        special = {token.content: index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._control = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))) or "(?!)")
-        closing = self._control.search(self._frame.after)
-        self.end_of_turn: int = special[closing[0]] if closing else tokenizer.eos_token_id
+        added = tokenizer.added_tokens_decoder
+        self._control = re.compile(
+            "|".join(re.escape(token.content) for token in added.values() if token.special) or "(?!)"
+        )
+        closing = (index for index in self._ids(self._frame.after) if index in added and added[index].content.strip())
+        self.end_of_turn: int = next(closing, tokenizer.eos_token_id)
         if self.end_of_turn is None:
             raise RunError("the model's tokenizer has no end-of-sequence token, and its template closes with none")
         self.stop_tokens = frozenset({self.end_of_turn, tokenizer.eos_token_id} - {None})

@@ -3,8 +3,10 @@
 import logging
 import os
 import pickle
+import signal
 import sys
 import threading
+import warnings
 from datetime import timedelta
 from pathlib import Path
 
@@ -21,12 +23,16 @@ def _exit_with_launcher() -> None:
 
 def main(shared: Path, address: str, port: int) -> None:
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
+    # Ctrl-C and SLURM's time-limit warning reach every process. They are the launcher's to act on.
+    for number in (signal.SIGINT, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
     import torch
     import torch.distributed as dist
 
     from runner.ranks.group import Group
 
     group = Group(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # DeepSpeed's own calls
     logging.basicConfig(format="%(message)s")
     logging.getLogger("runner").setLevel(logging.INFO if group.leader else logging.WARNING)
     store = dist.PrefixStore(shared.name, dist.TCPStore(address, port, wait_for_workers=False))

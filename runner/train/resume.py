@@ -48,7 +48,7 @@ class Snapshots:
         self._on_any_rank(True)  # every shard is written before the pointer moves
         if self._group.leader:
             write_json(self._pointer, {"layout": self._layout, "name": name, "curves": curves})
-            for older in self._folder.glob("zero*"):
+            for older in self._folder.glob("zero*-step*"):
                 if older.name != name:
                     shutil.rmtree(older)
         self._saved_at = time.monotonic()

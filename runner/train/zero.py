@@ -41,7 +41,7 @@ class ZeroBackend:
     def frozen(self, model: LanguageModel) -> Forward:
         if self._settings.zero_stage < 3:
             return model.to(self._device)
-        return deepspeed.initialize(model=model, config=self._config(trains=False))[0].eval()
+        return deepspeed.initialize(model=model, config=self._config(trains=False))[0]
 
     def trainable(self, model: LanguageModel) -> Forward:
         self._engine = deepspeed.initialize(model=model, optimizer=adamw(model, self._recipe), config=self._config())[0]

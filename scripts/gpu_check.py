@@ -1,0 +1,137 @@
+"""Checks every stage on a GPU, in bf16 and through DeepSpeed, against fp32. Needs no network.
+
+Each case is a whole run of `run.py` on a random model. The tiny model's baseline runs on the CPU.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+RUN = Path(__file__).resolve().parents[1] / "run.py"
+
+# Vocabulary, width, MLP width, blocks, heads, key-value heads.
+SHAPES = {"tiny": (257, 64, 128, 2, 4, 2), "1b": (128256, 2048, 8192, 16, 32, 8)}
+COMMON = (
+    "dataset.people=6 dataset.forget_people=2 finetune.epochs=1 finetune.batch_size=7 finetune.lr=1e-4 "
+    "unlearn.epochs=2 unlearn.batch_size=7 unlearn.eval_every=2 engine.micro_batch=2 engine.decode_rows=8 "
+    "evaluate.max_new_tokens=20 wandb.mode=disabled"
+)
+OFFLOAD = "engine.offload_optimizer=true engine.offload_parameters=true engine.gradient_checkpointing=true"
+# Per model and baseline: the variations that must agree with it.
+CASES = {
+    ("tiny", "method=ga_klr"): [
+        "engine=single",
+        "engine=single precision=bf16",
+        "engine=zero1",
+        "engine=zero2 precision=bf16",
+        "engine=zero3",
+        f"engine=zero3 {OFFLOAD}",
+    ],
+    ("tiny", "method=npo unlearn.lora_rank=4 unlearn.lr=1e-3"): ["engine=single", "engine=zero3 precision=bf16"],
+    ("1b", "method=npo"): ["engine=single precision=bf16", "engine=zero3 precision=bf16"],
+}
+# The most that the weights may differ, as a share of the update; the most that a row's loss may
+# differ; and the least share of generations that must be the same. bf16 flips near-ties, which
+# are common in a random model.
+LIMITS = {"fp32": (1e-2, 1e-3, 0.95), "bf16": (0.5, 0.1, 0.0)}
+
+
+def save_random_model(folder: Path, shape: tuple[int, ...]) -> None:
+    names = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
+    config = LlamaConfig(**dict(zip(names.split(), shape, strict=True)), tie_word_embeddings=True)
+    torch.manual_seed(0)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    symbols = ["</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    bytewise = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
+    bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token="</s>").save_pretrained(folder)
+
+
+def weights(folder: Path | str) -> torch.Tensor:
+    tensors = load_file(Path(folder) / "model.safetensors")
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+
+
+def run(model: Path, settings: str, on_cpu: bool = False) -> tuple[torch.Tensor, list[dict]]:
+    """The unlearned weights and the per-example rows. Nothing is cached from one case to the next."""
+    root = model.with_name("run")
+    shutil.rmtree(root, ignore_errors=True)
+    places = [f"model.path={model}", f"output_root={root}", f"hydra.run.dir={root}"]
+    done = subprocess.run(
+        [sys.executable, RUN, *COMMON.split(), *settings.split(), *places],
+        env=os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode or "cannot be packed" in done.stderr:
+        raise RuntimeError(f"{settings} failed:\n{done.stderr[-4000:]}")
+    result = json.loads((root / "result.json").read_text())
+    lines = [line for file in sorted(root.glob("examples/*/*")) for line in file.read_text().splitlines()]
+    return weights(result["stages"]["unlearn"]["path"]), [json.loads(line) for line in lines]
+
+
+def check(model: Path, baseline: str, variations: list[str], ranks: int) -> bool:
+    expected, expected_rows = run(model, baseline, on_cpu=model.name == "tiny")
+    update = (expected - weights(model)).norm()
+    passed = True
+    for variation in variations:
+        started = time.monotonic()
+        try:
+            got, rows = run(
+                model, f"{baseline} {variation}" + (f" engine.ranks={ranks}" if "zero" in variation else "")
+            )
+        except RuntimeError as error:
+            print(f"FAIL {model.name} {error}", flush=True)
+            passed = False
+            continue
+        pairs = list(zip(rows, expected_rows, strict=True))
+        drift = float((got - expected).norm() / update)
+        loss_gap = max(abs(row["loss"] - other["loss"]) for row, other in pairs)
+        same = [row["generation"] == other["generation"] for row, other in pairs if row["generation"] is not None]
+        most_drift, most_gap, least_same = LIMITS["bf16" if "bf16" in variation else "fp32"]
+        good = drift <= most_drift and loss_gap <= most_gap and sum(same) >= least_same * len(same)
+        passed &= good
+        print(
+            f"{'ok  ' if good else 'FAIL'} {model.name} {baseline} {variation}: weights {drift:.1e}, "
+            f"loss {loss_gap:.1e}, generations {sum(same)}/{len(same)}, {time.monotonic() - started:.0f} s",
+            flush=True,
+        )
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--allow-cpu", action="store_true", help="try the script itself without a GPU")
+    options = parser.parse_args()
+    if not (torch.cuda.is_available() or options.allow_cpu):
+        sys.exit("error: no CUDA device is visible")
+    ranks = torch.cuda.device_count() or 2
+    print(
+        f"{ranks} x {torch.cuda.get_device_name() if torch.cuda.is_available() else 'CPU'}, torch {torch.__version__}"
+    )
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.models:
+            save_random_model(Path(scratch, name), SHAPES[name])
+        results = [
+            check(Path(scratch, name), baseline, variations, ranks)
+            for (name, baseline), variations in CASES.items()
+            if name in options.models
+        ]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()
