@@ -10,6 +10,8 @@ Precision = Literal["fp32", "bf16"]
 
 @dataclass(frozen=True)
 class Example:
+    """Plain text has an empty question, and is scored from its second token on, with no template."""
+
     question: str
     answer: str
     paraphrase: str | None = None
@@ -35,12 +37,28 @@ class Split:
 
 
 @dataclass(frozen=True)
+class Corpus:
+    """Training rows to search, and the unwanted generations to search with."""
+
+    rows: tuple[Example, ...]
+    queries: tuple[Example, ...]
+    labels: tuple[bool, ...] | None = None  # which rows should be forgotten, where that is known
+    science_fiction: bool = False  # the labelled rows differ by genre, so Non-SF can be measured
+
+
+@dataclass(frozen=True)
 class Benchmark:
-    """The target trains on `retain + forget`, the retained reference on `retain` alone."""
+    """With retrieval, `forget` and `retain` are replaced by what is found in the corpus."""
 
     forget: tuple[Example, ...]
     retain: tuple[Example, ...]
     splits: tuple[Split, ...]
+    corpus: Corpus | None = None
+
+    @property
+    def train(self) -> tuple[Example, ...]:
+        """What the target is fine-tuned on. The retained reference gets `retain` alone."""
+        return self.corpus.rows if self.corpus else self.retain + self.forget
 
 
 @dataclass(frozen=True)
