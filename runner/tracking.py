@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from runner.errors import one_line
 from runner.files import read_jsonl
-from runner.report.tables import by_role
+from runner.report.tables import Table, by_role
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +74,12 @@ class Tracker:
                     data = [list(row.values()) for row in own]
                     tables[f"examples/{role}/{split}"] = wandb.Table(columns=list(own[0]), data=data)
         self._run.log({**metrics, **tables})
+
+    def log_report(self, tables: Mapping[str, Table], figures: Mapping[str, Path]) -> None:
+        import wandb
+
+        sheets = {name: wandb.Table(columns=list(header), data=list(rows)) for name, (header, rows) in tables.items()}
+        self._run.log(sheets | {name: wandb.Image(str(path)) for name, path in figures.items()})
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Tables from result files. Nothing here loads a model."""
+"""Tables and plots from result files. Nothing here loads a model."""

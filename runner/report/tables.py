@@ -1,9 +1,31 @@
 """Metrics as text tables."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tabulate import tabulate
+
+
+@dataclass(frozen=True)
+class Mean:
+    value: float
+    deviation: float | None  # over seeds, where there are several
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    def without_empty_columns(self) -> "Table":
+        used = [index for index in range(len(self.header)) if any(row[index] is not None for row in self.rows)]
+        return Table([self.header[index] for index in used], [[row[index] for index in used] for row in self.rows])
+
+    def numeric(self) -> "Table":
+        """With each mean and its deviation in columns of their own, so that they can be sorted and charted."""
+        header = [name + suffix for name in self.header for suffix in ("", " sd")]
+        pairs = [[(x.value, x.deviation) if isinstance(x, Mean) else (x, None) for x in row] for row in self.rows]
+        return Table(header, [[part for pair in row for part in pair] for row in pairs]).without_empty_columns()
 
 
 def by_role(metrics: Mapping[str, float]) -> tuple[list[str], list[list[Any]]]:
@@ -19,10 +41,12 @@ def before_and_after(metrics: Mapping[str, float]) -> str:
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    return tabulate([[_cell(value) for value in row] for row in rows], header, "github", disable_numparse=True)
+    return tabulate([[cell(value) for value in row] for row in rows], header, "github", disable_numparse=True)
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
+    if isinstance(value, Mean):
+        return cell(value.value) + ("" if value.deviation is None else f" ± {cell(value.deviation)}")
     if isinstance(value, float):
         return f"{value:.1e}" if 0 < abs(value) < 1e-3 else f"{value:.3f}"
     return "" if value is None else " ".join(str(value).split()).replace("|", "\\|").replace("<", "&lt;")

@@ -1,0 +1,3 @@
+# @package hydra.callbacks
+report:
+  _target_: runner.report_cli.ReportAfterSweep
