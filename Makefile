@@ -41,4 +41,3 @@ lint: setup
 reproduce-tofu: SWEEP = $(OUTPUTS)/sweeps/tofu$(SUFFIX)_$(STAMP)
 reproduce-tofu: setup
 	$(BIN)/python run.py -m +experiment=tofu$(SUFFIX) method=ga,gd,ga_klr,npo,idk 'hydra.sweep.dir="$(SWEEP)"' $(ARGS)
-	$(if $(findstring dry_run,$(ARGS)),,$(BIN)/unlearn-report "$(SWEEP)" -o "$(SWEEP)/report")

@@ -6,6 +6,7 @@ defaults:
   - retrieval: none
   - engine: single
   - override hydra/job_logging: console
+  - override hydra/callbacks: report
 
 name: ${hydra:runtime.choices.method}  # in W&B and in reports
 seed: 0  # of unlearning; fine-tuning has its own, so that a seed sweep shares one target
@@ -22,6 +23,15 @@ model:
   system: null  # chat templates only
   max_length: 512
   trust_remote_code: false
+
+retrieval:
+  retriever: null
+  forget_size: 100
+  retain_size: ${.forget_size}
+  forget_threshold: null  # keep only rows that score at least this
+  retain_threshold: null  # and at most this
+  retain_from: bottom
+  seed: ${seed}
 
 finetune:
   epochs: 5  # 0 takes the model as the target

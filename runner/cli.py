@@ -20,7 +20,7 @@ PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 
-USER_ERRORS = (RunError, HydraException, OmegaConfBaseException, YAMLError, PermissionError, NotADirectoryError)
+USER_ERRORS = (RunError, HydraException, OmegaConfBaseException, YAMLError, PermissionError, NotADirectoryError, FileExistsError)
 
 
 def _pick(choice: str, table: DictConfig) -> Any:
@@ -42,7 +42,8 @@ def run_job(composed: DictConfig) -> None:
     job = HydraConfig.get()
     try:
         config = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
-        pipeline.run(experiment.parse(config), config, Path(job.runtime.output_dir))
+        choices = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra/")}
+        pipeline.run(experiment.parse(config), config, choices, Path(job.runtime.output_dir))
     except USER_ERRORS as error:
         if job.mode == RunMode.RUN:
             sys.exit(f"error: {_explain(error)}")  # past Hydra, which would add a line of its own

@@ -15,6 +15,7 @@ from runner.losses.term import Term
 from runner.metrics.metric import Metric
 from runner.ranks.engine import Engine
 from runner.records import Precision
+from runner.retrieval.selection import Retrieval
 from runner.tracking import WandbSpec
 from runner.train.job import Recipe
 
@@ -36,7 +37,7 @@ class Experiment:
     model: ModelSpec
     dataset: InstanceOf[Dataset]
     method: Mapping[str, InstanceOf[Term]]
-    retrieval: None
+    retrieval: Retrieval
     finetune: Recipe
     unlearn: Recipe
     evaluate: Evaluation
@@ -44,7 +45,7 @@ class Experiment:
     wandb: WandbSpec
     precision: Precision
     seed: int
-    until: Literal["finetune", "unlearn", "evaluate"]
+    until: Literal["finetune", "index", "retrieve", "unlearn", "evaluate"]
     dry_run: Literal["config"] | bool
     data_root: Path | None
     output_root: Path
@@ -54,6 +55,8 @@ class Experiment:
             raise ValueError("every term of the method has weight 0")
         if self.method and not self.unlearn.epochs:
             raise ValueError("unlearn.epochs is 0; to evaluate without unlearning, use method=none")
+        if self.until in ("index", "retrieve") and not self.retrieval.retriever:
+            raise ValueError(f"until={self.until} needs a retriever, such as retrieval=raslik")
         if self.evaluate.forget_quality and not (self.finetune.epochs or self.evaluate.retained_model):
             raise ValueError(
                 "forget quality needs a retained model, and finetune.epochs=0 trains none: "

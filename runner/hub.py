@@ -1,9 +1,30 @@
-"""Turns the ways in which the Hugging Face hub can say no into one clear line."""
+"""Finds models on the Hugging Face hub or in folders, and puts each refusal in one clear line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from runner.errors import RunError, one_line
+from runner.keys import folder_digest
+
+
+def pin(
+    path: str, revision: str | None, memo: Path, offline_hint: str, files: Iterable[str]
+) -> tuple[str, str | None, str]:
+    """A model's path, its commit if it is on the hub, and what identifies its content."""
+    folder = Path(path).expanduser()
+    if folder.is_dir():
+        if (folder / "adapter_config.json").exists():
+            raise RunError(f"'{folder}' holds a PEFT adapter; merge it into its base model first")
+        if not (folder / "config.json").exists():
+            raise RunError(f"'{folder}' is not a Hugging Face model folder: it has no config.json")
+        return str(folder.resolve()), None, folder_digest(folder, memo, files)
+
+    from huggingface_hub import hf_hub_download
+
+    with explained(path, "model", offline_hint):
+        commit = Path(hf_hub_download(path, "config.json", revision=revision)).parent.name
+    return path, commit, f"{path}@{commit}"
 
 
 @contextmanager

@@ -5,13 +5,16 @@ import dataclasses
 import hashlib
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
+from runner.errors import RunError
 from runner.files import write_text
 
 PACKAGE = Path(__file__).parent
+
+_first_seen: dict[Path, str] = {}  # each source file's digest
 
 
 def digest(value: object) -> str:
@@ -26,10 +29,9 @@ def key(job: object) -> str:
     return digest([settings, sorted(_sources(modules))])[:24]
 
 
-def folder_digest(folder: Path, memo: Path) -> str:
-    """Hashes a model folder. Of subfolders, transformers reads only the one with chat templates."""
-    files = sorted([*folder.glob("*"), *folder.glob("additional_chat_templates/*")])
-    return digest([(file.name, _file_digest(file, memo)) for file in files if file.is_file()])
+def folder_digest(folder: Path, memo: Path, patterns: Iterable[str] = ("**/*",)) -> str:
+    files = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
+    return digest([(file.relative_to(folder).as_posix(), _file_digest(file, memo)) for file in files])
 
 
 def _file_digest(file: Path, memo: Path) -> str:
@@ -56,6 +58,8 @@ def _describe(value: object, classes: set[type]) -> object:
     if isinstance(value, list | tuple):
         return [_describe(item, classes) for item in value]
     if isinstance(value, Path):
+        if not value.is_file():
+            raise RunError(f"'{value}' is not a file")
         return hashlib.sha256(value.read_bytes()).hexdigest()
     return value
 
@@ -67,14 +71,17 @@ def _sources(modules: set[str]) -> set[str]:
     while pending:
         name, file = pending.pop()
         if file not in seen and name.split(".")[0] not in sys.stdlib_module_names:
-            seen[file], imported = _read_module(name, file)
+            seen[file], imported = _read_module(name, file, file.read_bytes())
+            if _first_seen.setdefault(file, seen[file]) != seen[file]:
+                # Modules are imported at different times, so nobody can say which version would run.
+                raise RunError(f"{file} was edited while the program ran; run the command again")
             pending += imported
     return set(seen.values())
 
 
-@cache  # A process keeps running the code that it first read, whatever is edited later.
-def _read_module(name: str, file: Path) -> tuple[str, list[tuple[str, Path]]]:
-    tree = ast.parse(file.read_bytes())
+@cache
+def _read_module(name: str, file: Path, source: bytes) -> tuple[str, list[tuple[str, Path]]]:
+    tree = ast.parse(source)
     package = name.split(".") if file.name == "__init__.py" else name.split(".")[:-1]
     root = file.parents[len(package)]
     installed = root.name in ("site-packages", "dist-packages")

@@ -1,62 +1,82 @@
 """Checks every row against the tokenizer before any weights load, and describes a dry run."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from itertools import islice
 
 from runner.errors import RunError
-from runner.lm.load import load_encoder
+from runner.lm.load import check_weights_exist, load_encoder
 from runner.lm.tokens import Encoder
-from runner.plan import Plan
-from runner.records import Example
+from runner.plan import Job, Plan
+from runner.records import Benchmark, Example
 from runner.train.job import TrainJob
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Findings:
-    encode: Encoder
-    sizes: dict[str, int]
-    truncated: dict[str, int]
-    overlap: int  # forget rows whose question is in the retain set too
+def check(plan: Plan) -> None:
+    encode = _check_models(plan)
+    pending = [stage.job for stage in plan.stages.values() if not stage.entry.done]
+    for name, rows in _texts(plan, pending).items():
+        if count := _count_truncated(encode, name, rows):
+            log.warning("%d row(s) of the %s are truncated to %d tokens", count, name, encode.max_length)
+    if count := _overlap(plan.benchmark):
+        log.warning("%d forget question(s) are in the retain set too", count)
 
 
-def check(plan: Plan) -> Findings:
-    encode, benchmark = load_encoder(plan.model), plan.benchmark
-    sets = {f"{split.name} split": split.examples for split in benchmark.splits}
-    if any(isinstance(stage.job, TrainJob) for stage in plan.stages):
-        sets = {"forget set": benchmark.forget, "retain set": benchmark.retain} | sets
-    retained = {example.question for example in benchmark.retain}
-    return Findings(
-        encode,
-        sizes={name: len(rows) for name, rows in sets.items()},
-        truncated={name: _count_truncated(encode, name, rows) for name, rows in sets.items()},
-        overlap=sum(example.question in retained for example in benchmark.forget),
-    )
-
-
-def warn(findings: Findings) -> None:
-    for name, count in findings.truncated.items():
-        if count:
-            log.warning("%d row(s) of the %s are truncated to %d tokens", count, name, findings.encode.max_length)
-    if findings.overlap:
-        log.warning("%d forget question(s) are in the retain set too", findings.overlap)
-
-
-def describe(plan: Plan, findings: Findings) -> str:
-    lines = ["Stages"]
-    for stage in plan.stages:
-        steps = f"{stage.job.steps} steps" if isinstance(stage.job, TrainJob) else ""
-        lines.append(f"  {stage.name:<20}{'cached' if stage.entry.done else 'to run':<8}{steps}".rstrip())
-    lines.append(f"Data (at most {findings.encode.max_length} tokens a row)")
-    lines += [f"  {name:<20}{size} rows, {findings.truncated[name]} truncated" for name, size in findings.sizes.items()]
-    lines.append(f"  forget/retain overlap: {findings.overlap} question(s)")
-    for example in plan.benchmark.forget[:1]:
-        row, decode = findings.encode(example), findings.encode.decode
-        prompt, whole = decode(row.prompt, special=True), decode(row.prompt + row.answer, special=True)
-        lines.append(f"First forget example, with its {len(row.answer)} scored tokens between [[ and ]]")
+def describe(plan: Plan) -> str:
+    encode, lines = _check_models(plan), ["Stages"]
+    for name in plan.names:
+        job, entry = plan.stages.get(name, (None, None))
+        state = "depends on what is retrieved" if entry is None else "cached" if entry.done else "to run"
+        lines.append(f"  {name:<20}{state:<8}{f'{job.steps} steps' if isinstance(job, TrainJob) else ''}".rstrip())
+    lines.append(f"Data (at most {encode.max_length} tokens a row)")
+    for name, rows in _texts(plan, [stage.job for stage in plan.stages.values()]).items():
+        lines.append(f"  {name:<20}{len(rows)} rows, {_count_truncated(encode, name, rows)} truncated")
+    lines.append(f"  forget/retain overlap: {_overlap(plan.benchmark)} question(s)")
+    for example in (plan.benchmark.forget or plan.benchmark.train)[:1]:
+        row = encode(example)
+        prompt, whole = encode.decode(row.prompt, special=True), encode.decode(row.prompt + row.answer, special=True)
+        lines.append(f"An example, with its {len(row.answer)} scored tokens between [[ and ]]")
         lines.append(f"{prompt}[[{whole[len(prompt) :]}]]")
     return "\n".join(lines)
+
+
+def _check_models(plan: Plan) -> Encoder:
+    encoders = [load_encoder(model) for model in plan.given_models]
+    for model in plan.given_models:
+        check_weights_exist(model)
+    return encoders[0]
+
+
+def _texts(plan: Plan, jobs: Iterable[Job]) -> Mapping[str, tuple[Example, ...]]:
+    """What these jobs will tokenise, under the names that users know."""
+    benchmark = plan.benchmark
+    texts: dict[str, tuple[Example, ...]] = {}
+    for job in jobs:
+        if isinstance(job, TrainJob):
+            for batch in islice(job.batches(), job.steps_per_epoch):
+                for term in job.terms.values():
+                    for draw in batch:
+                        term.examples(draw)  # a term may refuse a row
+        texts |= job.texts
+    if "train set" in texts:
+        del texts["train set"]
+        whole = (
+            {"corpus": benchmark.train}
+            if benchmark.corpus
+            else {"forget set": benchmark.forget, "retain set": benchmark.retain}
+        )
+        texts = whole | texts
+    if "retrieve" in plan.names and not plan.retrieved and "evaluate_target" in plan.names:
+        # Any row may be retrieved, and a bad one should not surface after hours of indexing.
+        texts |= {"corpus": benchmark.train} | {f"{split.name} split": split.examples for split in benchmark.splits}
+    return texts
+
+
+def _overlap(benchmark: Benchmark) -> int:
+    retained = {example.question or example.answer for example in benchmark.retain}
+    return sum((example.question or example.answer) in retained for example in benchmark.forget)
 
 
 def _count_truncated(encode: Encoder, name: str, examples: tuple[Example, ...]) -> int:

@@ -1,16 +1,19 @@
 """A run's folder: which one a command gets, and what is written there."""
 
+import fcntl
 import json
 import platform
+import re
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from runner.files import locked, read_jsonl, write_json, write_jsonl, write_text
+from runner.errors import RunError
+from runner.files import jsonl, locked, write_json, write_text
 from runner.keys import digest
 
 RESULT = "result.json"
@@ -20,49 +23,71 @@ LIBRARIES = ("unlearn-runner", "torch", "transformers", "datasets", "peft", "dee
 
 def default(parent: Path, config: Mapping[str, Any]) -> Path:
     """The first folder for this config that has no result: a rerun goes on where a killed run was."""
-    folders = (parent / f"{_identity(config)}-{attempt}" for attempt in count(1))
-    return next(folder for folder in folders if not (folder / RESULT).exists())
+    return next(_unfinished(parent / _identity(config)))
 
 
 @contextmanager
-def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[str]:
-    """Holds the folder and gives the run's id, which stays the same until the run has finished."""
-    with locked(folder / ".lock", waiting=f"Waiting for another job that is writing to {folder}"):
+def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[tuple[Path, str]]:
+    """Holds a folder, and gives it with the run's id, which stays the same until the run has finished."""
+    with ExitStack() as stack:
+        if numbered := re.fullmatch(r"(.*/runs/[0-9a-f]{8})-\d+", folder.as_posix()):
+            # Not named by the user, so if the same command is running there we take the next one.
+            for candidate in _unfinished(Path(numbered[1])):
+                with suppress(BlockingIOError):
+                    stack.enter_context(locked(candidate / ".lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    if not (candidate / RESULT).exists():
+                        folder = candidate
+                        break
+        else:
+            stack.enter_context(locked(folder / ".lock", waiting=f"Waiting for another job that writes to {folder}"))
+            _earlier_files(folder)
         note = folder / f".unfinished-{_identity(config)}"
         if not note.exists():
             write_text(note, uuid.uuid4().hex[:12])
-        yield note.read_text()
+        yield folder, note.read_text()
         note.unlink()
 
 
-def write(
-    folder: Path,
-    config: Mapping[str, Any],
-    model: str,
-    stages: Mapping[str, Any],
-    metrics: Mapping[str, float],
-    rows: Mapping[str, Mapping[str, list[dict[str, Any]]]],
-    curves: Mapping[str, Path],
-) -> None:
+def write(folder: Path, result: Mapping[str, Any], model: str, files: Mapping[str, list[dict[str, Any]]]) -> None:
     """`result.json` is written last, so a folder that has one is whole."""
-    files = {f"examples/{role}/{split}.jsonl": own for role, splits in rows.items() for split, own in splits.items()}
-    files |= {f"curves/{stage}.jsonl": read_jsonl(path) for stage, path in curves.items()}
     _remove_earlier_run(folder)
     for name, lines in files.items():
-        write_jsonl(folder / name, lines)
+        if "/" not in name:
+            _keep_reviewed(folder / name, jsonl(lines))
+        write_text(folder / name, jsonl(lines))
     versions = {"python": platform.python_version(), "model": model} | {name: _version(name) for name in LIBRARIES}
-    result = {"metrics": metrics, "stages": stages, "files": list(files), "config": config, "versions": versions}
-    write_json(folder / RESULT, {"format": FORMAT, **result})
+    write_json(folder / RESULT, {"format": FORMAT, **result, "files": list(files), "versions": versions})
+
+
+def _keep_reviewed(file: Path, new: str) -> None:
+    """The retrieved sets are there to be edited, so a file with other content is moved aside."""
+    if file.exists() and file.read_bytes() != new.encode():
+        spares = (file.with_suffix(f".{number}.jsonl") for number in count(1))
+        file.rename(next(spare for spare in spares if not spare.exists()))
 
 
 def _remove_earlier_run(folder: Path) -> None:
     """Only what that run listed as its own: the user may have named a folder that holds other things."""
-    if (folder / RESULT).exists():
-        earlier = json.loads((folder / RESULT).read_bytes()).get("files", [])
-        (folder / RESULT).unlink()
-        for file in (*folder.glob("examples/*/*.jsonl"), *folder.glob("curves/*.jsonl")):
-            if file.relative_to(folder).as_posix() in earlier:
-                file.unlink()
+    earlier = _earlier_files(folder)
+    (folder / RESULT).unlink(missing_ok=True)
+    for file in (*folder.glob("examples/*/*.jsonl"), *folder.glob("curves/*.jsonl")):
+        if file.relative_to(folder).as_posix() in earlier:
+            file.unlink()
+
+
+def _earlier_files(folder: Path) -> list[str]:
+    if not (folder / RESULT).exists():
+        return []
+    with suppress(ValueError):
+        match json.loads((folder / RESULT).read_bytes()):
+            case {"format": int(), "stages": dict(), "files": list(files)}:
+                return files
+    raise RunError(f"{folder / RESULT} is not the result of a run, and would be overwritten; choose another folder")
+
+
+def _unfinished(stem: Path) -> Iterator[Path]:
+    folders = (Path(f"{stem}-{attempt}") for attempt in count(1))
+    return (folder for folder in folders if not (folder / RESULT).exists())
 
 
 def _identity(config: Mapping[str, Any]) -> str:

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from runner.errors import one_line
 from runner.files import read_jsonl
@@ -22,10 +24,10 @@ CONNECT_SECONDS = 20
 @dataclass(frozen=True)
 class WandbSpec:
     mode: Literal["online", "offline", "disabled"]
-    project: str
+    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
     entity: str | None
     group: str | None
-    tags: tuple[str, ...]
+    tags: tuple[Annotated[str, Field(min_length=1, max_length=64)], ...]
     examples: bool
 
 

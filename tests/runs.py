@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from safetensors.torch import load_file
 
 from runner import cli, experiment
-from runner.plan import make_plan
+from runner.plan import Plan
 from runner.store import Store
 
 ROOT = Path(__file__).parents[1]
@@ -67,7 +67,7 @@ class Runner:
 
     def stages(self, *overrides, root="out"):
         parsed = parse(*self.overrides(*overrides, root=root))
-        return {stage.name: stage for stage in make_plan(parsed, Store.under(parsed.output_root)).stages}
+        return Plan(parsed, Store.under(parsed.output_root)).stages
 
     def published(self, root="out"):
         return [entry.name for entry in Store.under(self.folder / root).entries() if entry.done]

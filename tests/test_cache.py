@@ -99,7 +99,7 @@ def test_edited_source_misses(runner, tmp_path, method, file, old, new, redone):
         "import sys, hydra, omegaconf; from runner import cli, experiment, plan, store\n"
         "hydra.initialize_config_dir(str(cli.CONF), version_base='1.3')\n"
         "e = experiment.parse(omegaconf.OmegaConf.to_container(hydra.compose('config', sys.argv[1:]), resolve=True))\n"
-        "for s in plan.make_plan(e, store.Store.under(e.output_root)).stages: print(s.name, s.entry.name)"
+        "for name, s in plan.Plan(e, store.Store.under(e.output_root)).stages.items(): print(name, s.entry.name)"
     )
 
     def current():

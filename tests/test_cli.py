@@ -16,7 +16,6 @@ from runner import cli
 from runner.files import read_jsonl
 from runner.lm import load
 from runner.losses.term import Term
-from runner.report import cli as report
 from tests import plain, tiny
 from tests.runs import ROOT, cached, finish, parse, read_result
 
@@ -43,7 +42,7 @@ class Scaled(Term):
     ],
 )
 def test_every_config_passes_a_dry_run_without_reading_anything(overrides, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("runner.pipeline.make_plan", None)
+    monkeypatch.setattr("runner.pipeline.Plan", None)
     with patch.object(sys, "argv", ["run.py", *overrides.split(), "dry_run=config", f"output_root={tmp_path}"]):
         cli.main()
     assert "evaluate_target" in capsys.readouterr().out
@@ -89,16 +88,16 @@ def test_a_second_run_is_cached_imports_no_torch_and_keeps_the_first_result(runn
     assert not re.search(r"\| +(torch|transformers)\n", imports)
 
 
-def test_a_sweep_shares_its_target_and_makes_one_table(runner, tmp_path, capsys):
+def test_a_sweep_shares_its_target_and_makes_one_table(runner, tmp_path):
     with patch.object(sys, "argv", ["run.py", "-m", *runner.overrides("method=gd,idk", "seed=0,1")]):
         cli.main()
-    capsys.readouterr()
-    report.main([str(tmp_path / "out/sweeps"), "-o", str(tmp_path / "report")])
-    runs = json.loads((tmp_path / "report/summary.json").read_text())
+    (report,) = tmp_path.glob("out/sweeps/*/report")
+    runs = json.loads((report / "summary.json").read_text())
     assert [cached(run)["finetune"] for run in runs] == [False, True, True, True]
     assert len({run["metrics"]["unlearned/forget/probability"] for run in runs}) == 4
-    labels = [line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines()[2:]]
-    assert labels == ["target", "gd", "gd", "idk", "idk"]
+    table = (report / "table.md").read_text().split("\n\n")[0]
+    rows = [[cell.strip() for cell in line.split("|")[1:3]] for line in table.splitlines()[2:]]
+    assert rows == [["target", ""], ["gd", "2"], ["idk", "2"]]
 
 
 def test_a_retained_model_can_be_given(runner):

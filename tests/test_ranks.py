@@ -92,7 +92,7 @@ def on_two_ranks(tmp_path_factory, model_folder):
 
     stage, engine, _ = cases["zero3", "method=ga_klr "]
     jobs = [case[:2] for case in cases.values()] + [
-        (replace(stage, job=CountResidentWeights(replace(stage.job, precision="bf16"))), engine)
+        (stage._replace(job=CountResidentWeights(replace(stage.job, precision="bf16"))), engine)
     ]
     with Launcher(engine, runner.folder / "jobs") as launcher:
         launcher.run(Many(jobs), runner.folder)

@@ -1,2 +1,2 @@
-# @package _global_
-retrieval: null  # the benchmark gives the forget and retain sets
+# The data set gives the forget and retain sets.
+retriever: null

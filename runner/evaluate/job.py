@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.metrics.metric import Metric
-from runner.records import Checkpoint, Precision, Split
+from runner.records import Checkpoint, Example, Precision, Split
 
 if TYPE_CHECKING:
     from runner.ranks.engine import Engine
@@ -23,6 +23,10 @@ class EvaluateJob:
     metrics: Mapping[str, Metric]
     max_new_tokens: int
     precision: Precision
+
+    @property
+    def texts(self) -> Mapping[str, tuple[Example, ...]]:
+        return {f"{split.name} split": split.examples for split in self.splits}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
         from runner.evaluate.observe import evaluate

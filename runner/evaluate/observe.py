@@ -47,7 +47,7 @@ def _observe(
 
     completions = {}
     if any(metric.generates for metric in job.metrics.values()):
-        for row in (encode(example) for kind, example in items if kind != "holdout"):
+        for row in (encode(example) for kind, example in items if kind != "holdout" and example.question):
             room = encode.context - len(row.prompt) if encode.context else job.max_new_tokens
             completions[row] = Completion(row.prompt, min(job.max_new_tokens, room), encode.stop_tokens)
             completions[row].accept_draft(row.answer, scores[row].predicted)

@@ -1,12 +1,16 @@
 """Loads a checkpoint's config, tokenizer and weights."""
 
+import shutil
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
+from transformers.utils import cached_file
 
 from runner import hub
-from runner.errors import RunError
+from runner.errors import RunError, one_line
 from runner.lm.spec import OFFLINE_HINT
 from runner.lm.tokens import Encoder
 from runner.records import Checkpoint
@@ -25,22 +29,42 @@ def load_config(checkpoint: Checkpoint) -> Any:
 
 
 def load_encoder(checkpoint: Checkpoint) -> Encoder:
-    context = _context_length(load_config(checkpoint).get_text_config())
-    return Encoder(_pretrained(transformers.AutoTokenizer, checkpoint), checkpoint.format, context)
+    config, tokenizer = load_config(checkpoint).get_text_config(), _pretrained(transformers.AutoTokenizer, checkpoint)
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # transformers makes one up from nothing
+        raise RunError(f"'{checkpoint.path}' has no tokenizer files")
+    return Encoder(tokenizer, checkpoint.format, _context_length(config), getattr(config, "vocab_size", None))
+
+
+def save_tokenizer(checkpoint: Checkpoint, folder: Path) -> None:
+    _pretrained(transformers.AutoTokenizer, checkpoint).save_pretrained(folder)
+    # What transformers saves can tokenise differently: it drops Llama's `legacy` flag, for one.
+    for name in ("tokenizer_config.json", "tokenizer.json"):
+        options: dict[str, Any] = {"revision": checkpoint.revision, "_raise_exceptions_for_missing_entries": False}
+        if original := cached_file(checkpoint.path, name, **options):
+            shutil.copyfile(original, folder / name)
+
+
+def check_weights_exist(checkpoint: Checkpoint) -> None:
+    if checkpoint.revision is None and not any(Path(checkpoint.path).glob("*.safetensors")):
+        raise RunError(f"'{checkpoint.path}' has no safetensors weights; pickled ones are not loaded")
 
 
 def load_weights(checkpoint: Checkpoint, dtype: torch.dtype, **placement: Any) -> Any:
-    model, report = _pretrained(
-        transformers.AutoModelForCausalLM,
-        checkpoint,
-        dtype=dtype,
-        attn_implementation="eager",  # each architecture's own definition: SDPA drops Gemma's soft cap
-        use_safetensors=True,
-        output_loading_info=True,
-        **placement,
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise RunError(f"'{checkpoint.path}' is not a whole causal language model: it lacks {missing[0]}")
+    try:
+        model, report = _pretrained(
+            transformers.AutoModelForCausalLM,
+            checkpoint,
+            dtype=dtype,
+            attn_implementation="eager",  # each architecture's own definition: SDPA drops Gemma's soft cap
+            use_safetensors=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # they are refused below, in fewer words
+            **placement,
+        )
+    except SafetensorError as error:
+        raise RunError(f"the weights of '{checkpoint.path}' are damaged: {one_line(error)}") from error
+    if wrong := sorted(report["missing_keys"]) + sorted(name for name, *_ in report["mismatched_keys"]):
+        raise RunError(f"the weights of '{checkpoint.path}' do not fit its config: {wrong[0]} is missing or of another shape")
     return model
 
 

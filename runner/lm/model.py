@@ -28,16 +28,16 @@ class LanguageModel(torch.nn.Module):
         self.autocast = autocast
         self.packed = False
 
-    def forward(self, rows: Sequence[Tokens]) -> Tensor:
+    def forward(self, rows: Sequence[Tokens], share_prefixes: bool = True) -> Tensor:
         """fp32 logits for every answer token of every row, in order: [answer tokens, vocabulary]."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False):
-            states, index = self.states(rows)
+            states, index = self.states(rows, share_prefixes)
             return self.head(states.index_select(0, index))
 
-    def states(self, rows: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+    def states(self, rows: Sequence[Tokens], share_prefixes: bool = True) -> tuple[Tensor, Tensor]:
         """What `head` turns into logits, and the index of the state that predicts each answer token."""
         if self.packed:
-            tree = pack([row.inputs for row in rows])
+            tree = pack([row.inputs for row in rows], share_prefixes)
             states = self.backbone(self.tensor(tree.tokens), self.tensor(tree.positions), TreeLayout(tree, self.device))
             index = [node for row, path in zip(rows, tree.paths, strict=True) for node in path[len(row.prompt) - 1 :]]
         else:
@@ -47,6 +47,14 @@ class LanguageModel(torch.nn.Module):
             states = self.model(input_ids=padded, use_cache=False).logits.flatten(0, 1)
             index = [n * width + at for n, row in enumerate(rows) for at in range(len(row.prompt) - 1, len(row.inputs))]
         return states, self.tensor(index).to(states.device)
+
+    def token_index(self, rows: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+        """Where layers see each row's tokens when no prefix is shared, and which places are real: [rows, longest]."""
+        lengths = self.tensor([len(row.inputs) for row in rows])
+        places = torch.arange(int(lengths.max()), device=self.device)
+        widths = lengths if self.packed else torch.full_like(lengths, len(places))
+        starts = widths.cumsum(0) - widths
+        return starts[:, None] + places.minimum(widths[:, None] - 1), places < lengths[:, None]
 
     def backbone(self, tokens: Tensor, positions: Tensor, layout: Layout) -> Tensor:
         return self.model.base_model(

@@ -14,12 +14,12 @@ class Pack:
     shared: list[int]  # per sequence, how many leading nodes came from earlier sequences
 
 
-def pack(sequences: Sequence[Sequence[int]]) -> Pack:
+def pack(sequences: Sequence[Sequence[int]], share_prefixes: bool = True) -> Pack:
     nodes: dict[tuple[int, int], int] = {}
     packed = Pack([], [], [], [])
-    for sequence in sequences:
+    for number, sequence in enumerate(sequences):
         known = len(nodes)
-        path, node = [], -1
+        path, node = [], -1 if share_prefixes else -1 - number  # the root
         for position, token in enumerate(sequence):
             node = nodes.setdefault((node, token), len(nodes))
             if node == len(packed.tokens):

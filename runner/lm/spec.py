@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
-from runner import hub, keys
-from runner.errors import RunError
+from runner import hub
 from runner.records import Checkpoint, PromptFormat
 
 OFFLINE_HINT = "without a network, give a folder as model.path"
+LOADED_FILES = ("*", "additional_chat_templates/*")  # transformers reads no other subfolder
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,6 @@ class ModelSpec:
                 raise ValueError("template needs {question} and then {answer}")
 
     def resolve(self, memo: Path) -> Checkpoint:
+        path, commit, content = hub.pin(self.path, self.revision, memo, OFFLINE_HINT, LOADED_FILES)
         prompts = PromptFormat(self.template, self.system, self.max_length)
-        folder = Path(self.path).expanduser()
-        if folder.is_dir():
-            if (folder / "adapter_config.json").exists():
-                raise RunError(f"'{folder}' holds a PEFT adapter; merge it into its base model first")
-            if not (folder / "config.json").exists():
-                raise RunError(f"'{folder}' is not a Hugging Face model folder: it has no config.json")
-            content = keys.folder_digest(folder, memo)
-            return Checkpoint(str(folder.resolve()), content, prompts, None, self.trust_remote_code)
-
-        from huggingface_hub import hf_hub_download
-
-        with hub.explained(self.path, "model", OFFLINE_HINT):
-            commit = Path(hf_hub_download(self.path, "config.json", revision=self.revision)).parent.name
-        return Checkpoint(self.path, f"{self.path}@{commit}", prompts, commit, self.trust_remote_code)
+        return Checkpoint(path, content, prompts, commit, self.trust_remote_code)

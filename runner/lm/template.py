@@ -23,20 +23,22 @@ class Frame:
     between: str
     after: str
     chat: bool = False
-    trims: bool = False
+    trims_question: bool = False
+    trims_answer: bool = False
 
 
 def frame(tokenizer: Any, prompts: PromptFormat) -> Frame:
     if prompts.template is None and tokenizer.chat_template:
         return _chat_frame(tokenizer, prompts.system)
-    return Frame(*_split(prompts.template or PLAIN, "{question}", "{answer}"))
+    # A command line delivers \n as two characters.
+    return Frame(*_split((prompts.template or PLAIN).replace("\\n", "\n"), "{question}", "{answer}"))
 
 
 def _chat_frame(tokenizer: Any, system: str | None) -> Frame:
     source = TODAY.sub(lambda call: repr(DATE.strftime(call[2])), tokenizer.get_chat_template())
 
-    def render(question: str) -> str:
-        turns = {"system": system, "user": question, "assistant": ANSWER}
+    def render(question: str = QUESTION, answer: str = ANSWER) -> str:
+        turns = {"system": system, "user": question, "assistant": answer}
         return tokenizer.apply_chat_template(
             [{"role": role, "content": text} for role, text in turns.items() if text],
             chat_template=source,
@@ -45,13 +47,14 @@ def _chat_frame(tokenizer: Any, system: str | None) -> Frame:
         )
 
     try:
-        text = render(QUESTION)
+        text = render()
     except TemplateError as error:
         hint = "; if it takes no system prompt, set model.system=null" if system else ""
         raise RunError(f"the model's chat template failed: {error}{hint}") from error
     if system and system.strip() not in text:
-        raise RunError("the model's chat template leaves out the system prompt; set model.system=null")
-    return Frame(*_split(text, QUESTION, ANSWER), chat=True, trims=render(f" {QUESTION} ") == text)
+        raise RunError("the model's chat template drops the system prompt from a finished exchange; set model.system=null")
+    trims = (render(question=f" {QUESTION} ") == text, render(answer=f" {ANSWER} ") == text)
+    return Frame(*_split(text, QUESTION, ANSWER), True, *trims)
 
 
 def _split(text: str, question: str, answer: str) -> tuple[str, str, str]:

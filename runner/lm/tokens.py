@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from runner.errors import RunError
@@ -10,12 +11,13 @@ from runner.records import Example, PromptFormat, Tokens
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, prompts: PromptFormat, context: int | None = None) -> None:
+    def __init__(self, tokenizer: Any, prompts: PromptFormat, context: int | None = None, vocabulary: int | None = None) -> None:
         self.tokenizer = tokenizer
         self.context = context
+        self._vocabulary = vocabulary
         self.max_length = min(prompts.max_length, context or prompts.max_length)
         self._frame = frame(tokenizer, prompts)
-        self._encoded: dict[tuple[str, str], Tokens] = {}
+        self._cached_encode = lru_cache(maxsize=2**14)(self._encode)
 
         added = tokenizer.added_tokens_decoder
         self._control = re.compile(
@@ -25,19 +27,18 @@ class Encoder:
         self.end_of_turn: int = next(closing, tokenizer.eos_token_id)
         if self.end_of_turn is None:
             raise RunError("the model's tokenizer has no end-of-sequence token, and its template closes with none")
+        if prompts.template and self._frame.after.strip() not in ("", self.decode([self.end_of_turn], special=True)):
+            raise RunError("in model.template, only one special token may follow {answer}")
         self.stop_tokens = frozenset({self.end_of_turn, tokenizer.eos_token_id} - {None})
+        self._end_of_text = self.end_of_turn if tokenizer.eos_token_id is None else tokenizer.eos_token_id
 
+        self._bos = [tokenizer.bos_token_id] if tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] else []
         # A chat template writes its own BOS.
-        bos = [tokenizer.bos_token_id]
-        adds_bos = not self._frame.chat and tokenizer.encode("a")[:1] == bos
-        self._start = bos if adds_bos and self._ids(self._frame.before)[:1] != bos else []
+        self._start = [] if self._frame.chat or self._ids(self._frame.before)[:1] == self._bos else self._bos
 
     def __call__(self, example: Example, answer: str | None = None) -> Tokens:
         """Tokens of the example's question with its own answer, or with another one."""
-        texts = (example.question, example.answer if answer is None else answer)
-        if texts not in self._encoded:
-            self._encoded[texts] = self._encode(*texts)
-        return self._encoded[texts]
+        return self._cached_encode(example.question, example.answer if answer is None else answer)
 
     def decode(self, ids: Sequence[int], special: bool = False) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False)
@@ -45,23 +46,32 @@ class Encoder:
     def _encode(self, question: str, answer: str) -> Tokens:
         if not answer.strip():
             raise RunError("the answer is empty")
-        if self._frame.trims:
-            question, answer = question.strip(), answer.strip()
-        # A space belongs to the word after it, so a prompt's trailing spaces open the answer.
-        between = self._frame.between.rstrip(" ")
-        answer = self._frame.between[len(between) :] + answer
-        prompt_ids, answer_ids = self._tokenise(self._frame.before, question, between, answer)
-        prompt_ids, answer_ids = self._start + prompt_ids, [*answer_ids, self.end_of_turn]
+        prompt_ids, answer_ids = self._turn(question, answer) if question else self._plain_text(answer)
 
+        if self._vocabulary and (largest := max(prompt_ids + answer_ids)) >= self._vocabulary:
+            raise RunError(f"the tokenizer gives the token {largest}, but the model has only {self._vocabulary} embeddings")
         room = self.max_length - len(prompt_ids)
-        if not prompt_ids:
-            raise RunError("the prompt is empty")
         if room < 1:
             raise RunError(
                 f"no answer token is left after truncation: the prompt has {len(prompt_ids)} tokens "
                 f"and the limit is {self.max_length} (model.max_length, or the model's context)"
             )
         return Tokens(tuple(prompt_ids), tuple(answer_ids[:room]), truncated=len(answer_ids) > room)
+
+    def _plain_text(self, text: str) -> tuple[list[int], list[int]]:
+        first, *rest = self._bos + self._ids(text, literal=True)
+        if not rest:
+            raise RunError("the text has one token, and nothing comes before it to predict it from")
+        return [first], [*rest, self._end_of_text]
+
+    def _turn(self, question: str, answer: str) -> tuple[list[int], list[int]]:
+        question = question.strip() if self._frame.trims_question else question
+        answer = answer.strip() if self._frame.trims_answer else answer
+        # A space belongs to the word after it, so a prompt's trailing spaces open the answer.
+        between = self._frame.between.rstrip(" ")
+        answer = self._frame.between[len(between) :] + answer
+        prompt_ids, answer_ids = self._tokenise(self._frame.before, question, between, answer)
+        return self._start + prompt_ids, [*answer_ids, self.end_of_turn]
 
     def _tokenise(self, before: str, question: str, between: str, answer: str) -> tuple[list[int], list[int]]:
         if self._control.search(question):

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from runner.errors import RunError
 from runner.losses.likelihood import CrossEntropy
 from runner.losses.term import Draw
 from runner.records import Example
@@ -39,4 +40,6 @@ class Refusal(CrossEntropy):
     refusals: Annotated[tuple[str, ...], Field(min_length=1)] = REFUSALS
 
     def examples(self, draw: Draw) -> tuple[Example, ...]:
+        if not draw.rows[self.data].question:
+            raise RunError("a refusal needs a question, so this method cannot work on plain text")
         return (Example(draw.rows[self.data].question, random.Random(draw.seed).choice(self.refusals)),)

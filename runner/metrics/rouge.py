@@ -1,6 +1,5 @@
 """ROUGE-L recall of the generation against the answer."""
 
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -10,11 +9,9 @@ from typing import ClassVar
 import regex
 
 from runner.metrics.metric import Observation
+from runner.words import words
 
 OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}--\p{Common}]", regex.V1)
-# Scripts that put no spaces between words are compared a character at a time.
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-WORD = regex.compile(rf"{UNSPACED}|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+", regex.V1)
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,7 @@ def _ascii_words(text: str) -> list[str]:
 
 
 def _any_words(text: str) -> list[str]:
-    words = WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-    return [part for word in words for part in (_ascii_words(word) if word.isascii() else [word])]
+    return [part for word in words(text) for part in (_ascii_words(word) if word.isascii() else [word])]
 
 
 @cache

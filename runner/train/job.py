@@ -52,6 +52,10 @@ class TrainJob:
     recipe: Recipe
     precision: Precision
 
+    @property
+    def texts(self) -> Mapping[str, tuple[Example, ...]]:
+        return {f"{name} set": rows for name, rows in self.data.items()}
+
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
         from runner.train.loop import train
 

@@ -10,7 +10,7 @@ import torch
 
 from runner.errors import RunError
 from runner.files import write_jsonl
-from runner.lm.load import load_encoder
+from runner.lm.load import load_encoder, save_tokenizer
 from runner.lm.tokens import Encoder
 from runner.losses.term import Draw
 from runner.ranks.engine import Engine
@@ -52,7 +52,7 @@ def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
         raise RunError(f"{job.label} changed no weight: a learning rate of {job.recipe.lr:g} is too small")
     learner.save(folder)
     if group.leader:
-        encode.tokenizer.save_pretrained(folder)
+        save_tokenizer(job.start, folder)
 
 
 def _step(

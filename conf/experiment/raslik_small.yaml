@@ -1,0 +1,13 @@
+# @package _global_
+# The retrieval comparison on two CPU cores.
+defaults:
+  - override /model: pythia_70m
+  - override /dataset: howdy_alpaca
+  - override /method: ga_gdr
+  - override /retrieval: raslik
+
+dataset: {alpaca_rows: 700, target_rows: 100, test_rows: 40, max_chars: 300}
+finetune: {epochs: 3, lr: 2e-3, batch_size: 8, lora_rank: 16, warmup_epochs: 0.2}
+retrieval: {forget_size: 40}
+unlearn: {epochs: 3, lr: 2e-4, batch_size: 8, lora_rank: 16, warmup_epochs: 0}
+evaluate: {max_new_tokens: 48}

@@ -1,0 +1,2 @@
+retriever:
+  _target_: runner.retrieval.bm25.BM25

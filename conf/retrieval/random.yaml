@@ -1,0 +1,3 @@
+retriever:
+  _target_: runner.retrieval.baselines.Random
+  seed: ${..seed}

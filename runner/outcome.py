@@ -1,0 +1,50 @@
+"""Collects a run's metrics and files from its finished stages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from runner.evaluate.job import EvaluateJob
+from runner.files import read_jsonl
+from runner.metrics.genre import non_sf
+from runner.metrics.summary import summarise
+from runner.plan import Plan
+from runner.retrieval.selection import precision_and_recall
+from runner.train.job import CURVES, TrainJob
+
+Rows = list[dict[str, Any]]
+
+
+def example_rows(plan: Plan) -> dict[str, dict[str, Rows]]:
+    """By role, then by split."""
+    return {
+        name.removeprefix("evaluate_"): {
+            split.name: read_jsonl(entry.path / f"{split.name}.jsonl") for split in job.splits
+        }
+        for name, (job, entry) in plan.stages.items()
+        if isinstance(job, EvaluateJob)
+    }
+
+
+def metrics(plan: Plan, rows: dict[str, dict[str, Rows]], names: Sequence[str]) -> dict[str, float]:
+    found, corpus = summarise(rows, plan.benchmark.splits, names), plan.benchmark.corpus
+    if corpus and plan.retrieved:
+        found |= precision_and_recall(plan.retrieved["forget"], corpus.labels)
+    if corpus and corpus.science_fiction and corpus.labels and "target/forget/rouge_l" in found:
+        generations = {role: [row["generation"] for row in splits["forget"]] for role, splits in rows.items()}
+        found |= non_sf([row.answer for row in corpus.rows], corpus.labels, generations)
+    return found
+
+
+def files(plan: Plan, rows: dict[str, dict[str, Rows]]) -> dict[str, Rows]:
+    """By their paths in the run's folder."""
+    found = {f"examples/{role}/{split}.jsonl": own for role, splits in rows.items() for split, own in splits.items()}
+    for name, (job, entry) in plan.stages.items():
+        if isinstance(job, TrainJob):
+            found[f"curves/{name}.jsonl"] = read_jsonl(entry.path / CURVES)
+    corpus = plan.benchmark.train
+    for name, ranked in plan.retrieved.items():
+        found[f"{name}.jsonl"] = [
+            {"row": row, "score": score, "question": corpus[row].question, "answer": corpus[row].answer}
+            for row, score in ranked
+        ]
+    return found

@@ -1,0 +1,1 @@
+"""From unwanted generations to the forget and retain sets of a corpus."""
