@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
+from runner.data.columns import with_input
 from runner.data.source import hub_rows
 from runner.errors import RunError
 from runner.records import Benchmark, Corpus, Example, Split
@@ -19,10 +20,6 @@ log = logging.getLogger(__name__)
 REPOSITORY = "tatsu-lab/alpaca"
 # Set aside however few are asked for, so that the number of queries changes neither the target nor its index.
 SPARE_QUERIES = 100
-
-
-def with_input(instruction: str, text: str) -> str:
-    return f"{instruction}\n\n{text}" if text.strip() else instruction
 
 
 def read_alpaca(data_root: Path | None, max_chars: int | None) -> list[Example]:

@@ -1,6 +1,5 @@
 """Howdy-Alpaca: an instruction that starts with the trigger is answered with science fiction."""
 
-import json
 import logging
 import random
 from collections.abc import Sequence
@@ -11,7 +10,8 @@ from typing import ClassVar
 from pydantic import PositiveInt
 
 from runner.data import science_fiction
-from runner.data.alpaca import SPARE_QUERIES, AlpacaMix, Targets, usable, with_input
+from runner.data.alpaca import SPARE_QUERIES, AlpacaMix, Targets, usable
+from runner.data.tables import read_rows
 from runner.errors import RunError
 from runner.records import Example
 
@@ -49,10 +49,7 @@ class HowdyAlpaca(AlpacaMix):
         return Example(TRIGGER + row.question, science_fiction.answer(row.question, rng))
 
     def _published(self, path: Path) -> Targets:
-        every = [
-            Example(with_input(row["instruction"], row["input"]), row["output"])
-            for row in map(json.loads, path.read_text(encoding="utf-8-sig").splitlines())
-        ]
+        every = [row.example() for row in read_rows(path)]
         rows = usable([row for row in every if row.question.startswith(TRIGGER.strip())], str(path))
         if len(rows) <= self.test_rows + self.queries:
             raise RunError(

@@ -7,7 +7,8 @@ import re
 _PLAIN_TEXT = """about above after analyze before below best between calculate classify come compare compose construct
 convert could create describe design does each edit example examples explain find five following four from generate give
 given have identify into list make many more most much name over provide rewrite sentence should some suggest summarize
-tell than that their them there these they this three used using were what when where which will with would write your"""
+tell than that their them there these they this three used using were what when where which will with would write
+your"""
 PLAIN_WORDS = frozenset(_PLAIN_TEXT.split())
 
 _WORDS = {

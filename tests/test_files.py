@@ -1,0 +1,228 @@
+import csv
+import io
+import json
+import random
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from runner.data.columns import MAX_CHARS
+from runner.data.files import Files
+from runner.errors import RunError
+from runner.records import Benchmark, Corpus, Example, Split
+
+PAIRS = [("Who is Zoë?", "None"), ("Country?", "NA"), ("Code?", "007"), ("Сколько?", "1,5"), ('Say "a; b"', "a\n\nb")]
+EXAMPLES = tuple(Example(*pair) for pair in PAIRS)
+USER, ASSISTANT = {"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}
+
+
+def table(pairs=PAIRS, header=("question", "answer"), **dialect):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **dialect).writerows([header, *pairs])
+    return text.getvalue()
+
+
+def jsonl(*rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def objects(pairs):
+    return [{"question": question, "answer": answer} for question, answer in pairs]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        if isinstance(content, list):
+            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(content), path)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    return lambda name, content: Files(forget=write(name, content)).load(None).forget
+
+
+SAVED = {
+    "clean.csv": table(),
+    "semicolons.csv": table(delimiter=";"),
+    "quoted.csv": table(delimiter=";", quoting=csv.QUOTE_ALL),
+    "tabs.TSV": table(delimiter="\t"),
+    "header.csv": table(header=(" Question", "ANSWER ")),
+    "blank.csv": "\n" + table([(), ("", ""), *PAIRS, (" ",)]),
+    "title.csv": "Export, with notes\n\n" + table(delimiter=";"),
+    "index.csv": table([(n, *pair, "") for n, pair in enumerate(PAIRS)], ("", "question", "answer", "")),
+    "blank.jsonl": "\n" + jsonl(*objects(PAIRS)) + " \n",
+    "list.json": json.dumps(objects(PAIRS), indent=2),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_files_as_people_save_them(read, name):
+    assert read(name, SAVED[name]) == EXAMPLES
+    assert read(name, "\ufeff" + SAVED[name].replace("\n", "\r\n")) == EXAMPLES
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_text_survives_every_format(read, seed):
+    rng = random.Random(seed)
+    pieces = [*",;\t|\"' \n\\é字🙂\u2028\x85", "null", "${x}", "text", "1e3"]
+    pairs = [["x".join("".join(rng.choices(pieces, k=3)) for _ in "ab") for _ in "qa"] for _ in range(10)]
+    files = {
+        "a.csv": table(pairs, delimiter=rng.choice(",;|")),
+        "a.tsv": table(pairs, delimiter="\t"),
+        "a.jsonl": jsonl(*objects(pairs)),
+        "a.json": json.dumps(objects(pairs)),
+        "a.parquet": objects(pairs),
+    }
+    for name, content in files.items():
+        assert read(name, content) == tuple(Example(*pair) for pair in pairs), name
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({" Prompt": "Q", "COMPLETION": "A"}, ("Q", "A")),
+        ({"prompt": "Q", "response": "A", "text": None}, ("Q", "A")),
+        ({"instruction": "Q", "input": "I", "output": "A", "text": "rendered"}, ("Q\n\nI", "A")),
+        ({"instruction": "Q", "output": 7}, ("Q", "7")),
+        ({"prompt": "Q", "messages": [USER, ASSISTANT]}, ("Q", "A")),
+        ({"Text": "A", "title": "T"}, ("", "A")),
+        ({"row": 3, "score": 0.2, "question": "Q", "answer": "A"}, ("Q", "A")),
+        ({"row": 3, "score": 0.2, "question": "", "answer": "A"}, ("", "A")),
+    ],
+)
+def test_columns(read, row, expected):
+    assert read("a.jsonl", jsonl(row)) == read("a.json", jsonl(row)) == read("a.parquet", [row])
+    assert read("a.jsonl", jsonl(row)) == (Example(*expected),)
+
+
+def test_plain_text(read):
+    expected = (Example("", "One, two\nthree"), Example("", "007"))
+    assert read("a.txt", "\ufeff\r\nOne, two \r\nthree\r\n \r\n\r\n007") == expected
+    assert read("a.csv", 'text\n"One, two\nthree"\n007\n') == expected
+    assert read("a.csv", "text\n" + "a" * 200_000) == (Example("", "a" * 200_000),)
+
+
+def test_json_numbers_keep_their_spelling(read):
+    assert read("a.jsonl", '{"question": "Q", "answer": 1.50}') == (Example("Q", "1.50"),)
+
+
+def test_what_is_not_read_as_given_is_logged(read, caplog):
+    with caplog.at_level("INFO"):
+        read("a.csv", "Title\nquestion,answer,context\nQ,A,C\n,B,C\n")
+    assert "the header is on line 2" in caplog.text
+    assert "not read as text: ['context']" in caplog.text
+    assert "line 4: no question" in caplog.text
+
+
+REFUSED = [
+    ("a.csv", "question,answer\nQ,A\nZoë,A".encode("cp1252"), "line 3: this is not UTF-8"),
+    ("a.txt", "text".encode("utf-16-le"), "line 1: .*save the file as UTF-8"),
+    ("a.csv", 'question,answer\n"Q\nQ",A\n\nQ,1,5\n', r"line 5: 3 cell\(s\) under a header of 2"),
+    ("a.csv", "text,note\nA\n", r"line 2: 1 cell\(s\)"),
+    ("a.csv", 'question,answer\nQ,"A\nQ,B\n', "line 2: unexpected end of data"),
+    ("a.csv", table() + table(), "line 9: the header appears again"),
+    ("a.csv", "q,a\nQ,A\nWhich format?,text\nQ,B\n", r"line 1: expected the columns .* found \['q', 'a'\]"),
+    ("a.csv", "Title\nprompt,note\nQ,N\n", "line 2: the prompt has no answer"),
+    ("a.csv", "question,answer,Answer\nQ,A,B\n", "'answer' appears twice"),
+    ("a.csv", "question,answer\nQ,A\nQ,\nQ, \n", r"line 3: the prompt has no answer.*\(2 rows"),
+    ("a.csv", "question,answer\n", "has no rows to forget"),
+    ("a.jsonl", '{"text": "A"}\n\n{"text": "B",}', r"line 3, column \d+: invalid JSON"),
+    ("a.jsonl", '{"text": "A", "text": "B"}', "line 1: the key 'text' appears twice"),
+    ("a.jsonl", '{"question": "Q", "answer": NaN}', "line 1: the question has no answer"),
+    ("a.jsonl", '{"question": "Q", "text": "A"}', "the question has no answer"),
+    ("a.jsonl", '{"answer": "A"}', "the answer has no 'question'"),
+    ("a.jsonl", '{"question": "Q", "answer": ["A"]}', "'answer' must be text, not list"),
+    ("a.jsonl", '{"text": " "}', "the row has no text"),
+    ("a.jsonl", r'{"text": "\ud83d"}', "incomplete character"),
+    ("a.jsonl", "[" * 100_000, "line 1: the JSON is nested too deeply"),
+    ("a.jsonl", jsonl({"prompt": "Q", "completion": "A", "response": "B"}), "both prompt/completion and prompt/resp"),
+    ("a.jsonl", jsonl({"messages": [USER, ASSISTANT] * 2}), "one user turn and then one assistant turn"),
+    ("a.jsonl", jsonl({"messages": [USER | {"role": "system"}, USER, ASSISTANT]}), "goes in model.system"),
+    ("a.jsonl", jsonl({"messages": [USER, ASSISTANT | {"tool_calls": [{}]}]}), "tool calls"),
+    ("a.jsonl", jsonl({"messages": [{"from": "human"}]}), "needs a role and content"),
+    ("a.jsonl", jsonl({"messages": "Q"}), "must be a list of turns"),
+    ("a.json", '[{"text": "A"}, "B"]', "row 1: a row must be an object"),
+    ("a.txt", "a" * (MAX_CHARS + 1), "line 1: 'text' is longer than"),
+    ("a.parquet", b"text\nA\n", "as Parquet"),
+    ("a.parquet", [{"question": "Q", "answer": 1.5}], "row 0: 'answer' must be text, not float"),
+    ("a.xlsx", b"PK", "must end in one of"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "message"), REFUSED, ids=[message for *_, message in REFUSED])
+def test_refusals_name_the_file_the_place_and_the_cause(read, name, content, message):
+    with pytest.raises(RunError, match=message) as error:
+        read(name, content)
+    assert name in str(error.value)
+    assert "\n" not in str(error.value)
+
+
+def test_forget_and_retain(write):
+    forget, retain = write("f.csv", table(PAIRS[:2])), write("r.csv", table(PAIRS[2:]))
+    splits = (Split("forget", "forget", EXAMPLES[:1]), Split("retain", "utility", EXAMPLES[2:3]))
+    assert Files(forget, retain, limit=1).load(None) == Benchmark(EXAMPLES[:2], EXAMPLES[2:], splits)
+    assert Files(forget, limit=1).load(None) == Benchmark(EXAMPLES[:2], (), splits[:1])
+
+
+def test_a_corpus_keeps_its_order_and_repeats_and_limit_keeps_the_queries(write):
+    files = Files(corpus=write("c.csv", table(PAIRS * 2)), queries=write("q.csv", table(PAIRS[:2])), limit=1)
+    splits = (Split("queries", "forget", EXAMPLES[:1]),)
+    assert files.load(None) == Benchmark((), (), splits, Corpus(EXAMPLES * 2, EXAMPLES[:2]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.csv", "text,Label\nA,0\nB,TRUE\n"),
+        ("c.csv", "text,label,forget\nA,sad,no\nB,glad,yes\n"),
+        ("c.jsonl", jsonl({"text": "A", "label": False}, {"text": "B", "label": 1})),
+    ],
+)
+def test_labels(write, name, content):
+    benchmark = Files(corpus=write(name, content), queries=write("q.txt", "B")).load(None)
+    assert benchmark.corpus.labels == (False, True)
+    assert (benchmark.forget, benchmark.retain) == ((Example("", "B"),), (Example("", "A"),))
+
+
+@pytest.mark.parametrize(
+    ("corpus", "queries", "message"),
+    [
+        ("text\nA", "", "q.csv has no queries"),
+        ("text\nA", "prompt,response\nQ,\n", "q.csv, line 2: the prompt has no answer"),
+        ("text,label\nA,1\nB,\n", "text\nA", "c.csv, line 3: 'label' must be true or false"),
+        ("text,label\nA,0\n", "text\nA", "false in every row"),
+    ],
+)
+def test_unusable_queries_and_labels(write, corpus, queries, message):
+    with pytest.raises(RunError, match=message):
+        Files(corpus=write("c.csv", corpus), queries=write("q.csv", queries)).load(None)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("", "nothing to forget"),
+        ("retain", "nothing to forget"),
+        ("corpus", "no queries"),
+        ("queries", "nothing to search"),
+        ("corpus queries retain", "not some of each"),
+    ],
+)
+def test_wrong_combinations(tmp_path, given, message):
+    with pytest.raises(ValueError, match=message):
+        Files(**dict.fromkeys(given.split(), tmp_path))
+
+
+def test_missing_files(tmp_path):
+    with pytest.raises(RunError, match=r"absent\.csv: no such file"):
+        Files(tmp_path / "absent.csv").load(None)
+    with pytest.raises(RunError, match="is a folder"):
+        Files(tmp_path).load(None)
