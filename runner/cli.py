@@ -20,7 +20,7 @@ PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 
-USER_ERRORS = (RunError, HydraException, OmegaConfBaseException, YAMLError, PermissionError, NotADirectoryError, FileExistsError)
+USER_ERRORS = (RunError, HydraException, OmegaConfBaseException, YAMLError, OSError)
 
 
 def _pick(choice: str, table: DictConfig) -> Any:
@@ -53,11 +53,19 @@ def run_job(composed: DictConfig) -> None:
 
 
 def main() -> None:
+    if "LOCAL_RANK" in os.environ:
+        sys.exit(
+            "error: this program starts its own ranks, so leave out torchrun or deepspeed and type: "
+            "python run.py ... engine=zero3 engine.ranks=N"
+        )
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, where it would print several lines
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(run_job)()
     except USER_ERRORS as error:
         sys.exit(f"error: {_explain(error)}")
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command goes on from the last snapshot.", file=sys.stderr)
+        sys.exit(130)
 
 
 def _explain(error: BaseException) -> str:

@@ -10,9 +10,10 @@ from typing import Any
 from runner import outcome, run_folder
 from runner.experiment import Experiment
 from runner.plan import Plan, Stage, stage_names
-from runner.ranks.launch import Launcher
+from runner.ranks import launch
+from runner.ranks.engine import Engine
 from runner.report.tables import before_and_after
-from runner.store import Store
+from runner.store import BUILDING, Store
 from runner.tracking import Tracker, track
 from runner.train.job import CURVES
 
@@ -21,27 +22,28 @@ log = logging.getLogger(__name__)
 
 def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str, str], folder: Path) -> None:
     store = Store.under(experiment.output_root)
-    launcher = Launcher(experiment.engine, store.root / "jobs")
     if experiment.dry_run:
         print(_dry_run(experiment, store))
         return
     if experiment.engine.node:
-        launcher.follow()
+        launch.follow(experiment.engine, store.root / BUILDING)
         return
 
     with ExitStack() as stack:
-        stack.enter_context(launcher)
+        stack.enter_context(launch.leading(experiment.engine))
         plan = Plan(experiment, store)
         _prepare(plan, stack)
         folder, run_id = stack.enter_context(run_folder.claim(folder, config))
         tracker = stack.enter_context(track(experiment.wandb, experiment.name, run_id, config, folder))
 
-        stages = {name: _run_stage(plan, stage, launcher, tracker) for name, stage in plan.stages.items()}
+        stages = {name: _run_stage(plan, stage, experiment.engine, tracker) for name, stage in plan.stages.items()}
         if "retrieve" in stages:
             plan.take_retrieved()
             _prepare(plan, stack)
             stages |= {
-                name: _run_stage(plan, stage, launcher, tracker) for name, stage in plan.stages.items() if name not in stages
+                name: _run_stage(plan, stage, experiment.engine, tracker)
+                for name, stage in plan.stages.items()
+                if name not in stages
             }
 
         rows = outcome.example_rows(plan)
@@ -53,18 +55,18 @@ def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str,
 
 
 def _prepare(plan: Plan, stack: ExitStack) -> None:
-    for stage in plan.stages.values():
-        stack.enter_context(stage.entry.in_use())
+    for entry in plan.entries_used():
+        stack.enter_context(entry.in_use())
     if not all(stage.entry.done for stage in plan.stages.values()):
         from runner import preflight  # imports transformers, which a fully cached run never needs
 
         preflight.check(plan)
 
 
-def _run_stage(plan: Plan, stage: Stage, launcher: Launcher, tracker: Tracker) -> dict[str, Any]:
+def _run_stage(plan: Plan, stage: Stage, engine: Engine, tracker: Tracker) -> dict[str, Any]:
     def build(folder: Path) -> None:
         plan.verify(stage)
-        launcher.run(stage.job, folder)
+        launch.run_job(stage.job, folder, engine)
         plan.verify(stage)
 
     started, name = time.monotonic(), stage.job.label

@@ -1,6 +1,7 @@
 """The stages of an experiment, in order, each with its job and its place in the cache."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from runner import keys
@@ -76,6 +77,11 @@ class Plan:
             splits += (Split("forget", "forget", forget), Split("retain", "utility", retain))
         self.benchmark = replace(self.benchmark, forget=forget, retain=retain, splits=splits)
         self._unlearn_and_evaluate()
+
+    def entries_used(self) -> list[Entry]:
+        """The stages' own, and those of given models that lie in the cache."""
+        given = [entry for model in self.given_models for entry in self._store.holding(Path(model.path))]
+        return given + [stage.entry for stage in self.stages.values()]
 
     def verify(self, stage: Stage) -> None:
         """Refuses a stage whose code or input files are no longer those that its key stands for."""

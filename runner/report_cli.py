@@ -52,9 +52,10 @@ def _name(jobs: Sequence[Path]) -> None:
 def _send(report: Report, runs: Sequence[Run], folder: Path) -> None:
     # One run that was kept off the server keeps the whole report off it.
     own = min((run.result["config"]["wandb"] for run in runs), key=lambda own: MODES.index(own["mode"]))
-    mode: Any = os.environ.get("WANDB_MODE") or own["mode"]
-    if mode not in MODES:
-        raise RunError(f"WANDB_MODE must be one of {', '.join(MODES)}, not '{mode}'")
+    asked = os.environ.get("WANDB_MODE") or "online"
+    if asked not in MODES:
+        raise RunError(f"WANDB_MODE must be one of {', '.join(MODES)}, not '{asked}'")
+    mode: Any = min(own["mode"], asked, key=MODES.index)
     if report.tables and mode != "disabled":
         spec = WandbSpec(mode, own["project"], own["entity"], own["group"], tuple(own["tags"]), examples=False)
         with track(spec, "report", uuid.uuid4().hex[:12], {"runs": len(runs)}, folder) as tracker:

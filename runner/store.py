@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.files import locked
 
+BUILDING = "partial"
 RESUME = "resume"  # the one subfolder of an unfinished entry that the next attempt inherits
 
 
@@ -23,7 +24,7 @@ class Entry:
 
     @property
     def partial(self) -> Path:
-        return self.root / "partial" / self.name
+        return self.root / BUILDING / self.name
 
     @property
     def done(self) -> bool:
@@ -51,8 +52,8 @@ class Entry:
         except BaseException:
             self._clear_partial()
             raise
-        shutil.rmtree(self.partial / RESUME, ignore_errors=True)
-        self.partial.rename(self.path)
+        self.partial.rename(self.path)  # first, because deleting snapshots can take minutes
+        shutil.rmtree(self.path / RESUME, ignore_errors=True)
 
     def _clear_partial(self) -> None:
         if not (self.partial / RESUME).exists():
@@ -70,11 +71,13 @@ class Entry:
                 stack.enter_context(locked(self._lock("use"), fcntl.LOCK_EX | fcntl.LOCK_NB))
             except BlockingIOError:
                 return False
-            shutil.rmtree(self.partial, ignore_errors=True)
-            if self.done:
-                # Renamed first, so that a kill during the deletion leaves no half of a hit.
-                self.partial.parent.mkdir(exist_ok=True)
-                shutil.rmtree(self.path.rename(self.partial))
+            # Renamed first, so that a kill during the deletion leaves no half of a hit or of a snapshot.
+            doomed = self.root / BUILDING / f"removed-{self.name}"
+            doomed.parent.mkdir(exist_ok=True)
+            shutil.rmtree(doomed, ignore_errors=True)
+            for folder in (self.partial, self.path):
+                if folder.exists():
+                    shutil.rmtree(folder.rename(doomed))
         return True
 
     @property
@@ -108,7 +111,11 @@ class Store:
     def entry(self, kind: str, key: str) -> Entry:
         return Entry(self.root, f"{kind}-{key}")
 
+    def holding(self, path: Path) -> list[Entry]:
+        """The entry that this path lies in, if any."""
+        return [Entry(self.root, path.relative_to(self.root).parts[0])] if self.root in path.parents else []
+
     def entries(self) -> list[Entry]:
         pattern = "*-" + "[0-9a-f]" * 24
-        folders = [*self.root.glob(pattern), *self.root.glob(f"partial/{pattern}")]
+        folders = [*self.root.glob(pattern), *self.root.glob(f"{BUILDING}/{pattern}")]
         return [Entry(self.root, name) for name in sorted({folder.name for folder in folders})]

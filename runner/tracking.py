@@ -42,7 +42,7 @@ class Tracker:
 
         def send(path: Path) -> None:
             nonlocal logged
-            with suppress(FileNotFoundError):
+            with _tolerating_loss(), suppress(FileNotFoundError):
                 for point in read_jsonl(path):
                     if logged < 0:
                         self._run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
@@ -75,7 +75,8 @@ class Tracker:
                 if own:
                     data = [list(row.values()) for row in own]
                     tables[f"examples/{role}/{split}"] = wandb.Table(columns=list(own[0]), data=data)
-        self._run.log({**metrics, **tables})
+        with _tolerating_loss():
+            self._run.log({**metrics, **tables})
 
     def log_report(self, tables: Mapping[str, Table], figures: Mapping[str, Path]) -> None:
         import wandb
@@ -119,10 +120,20 @@ def track(spec: WandbSpec, name: str, run_id: str, config: Mapping[str, Any], fo
     try:
         yield Tracker(run, spec.examples)
     except BaseException:
-        with suppress(Exception):  # the signal that stopped us may have ended W&B's own process too
+        with _tolerating_loss():
             run.finish(exit_code=1)
         raise
-    run.finish()
+    with _tolerating_loss():
+        run.finish()
+
+
+@contextmanager
+def _tolerating_loss() -> Iterator[None]:
+    """A signal meant for the job also ends W&B's own process. That must not fail the job or hide its error."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("W&B could not log: %s", one_line(error))
 
 
 def _logged_in() -> bool:

@@ -44,7 +44,7 @@ CASES = {
 # The most that the weights may differ, as a share of the update; the most that a row's loss may
 # differ; and the least share of generations that must be the same. bf16 flips near-ties, which
 # are common in a random model.
-LIMITS = {"fp32": (1e-2, 1e-3, 0.95), "bf16": (0.5, 0.1, 0.0)}
+LIMITS = {"fp32": (1e-2, 1e-3, 0.95), "bf16": (0.6, 0.1, 0.0)}
 
 
 def save_random_model(folder: Path, shape: tuple[int, ...]) -> None:
@@ -64,7 +64,7 @@ def weights(folder: Path | str) -> torch.Tensor:
 
 
 def run(model: Path, settings: str, on_cpu: bool = False) -> tuple[torch.Tensor, list[dict]]:
-    """The unlearned weights and the per-example rows. Nothing is cached from one case to the next."""
+    """What unlearning changed in the weights, and the per-example rows. Nothing is cached from one case to the next."""
     root = model.with_name("run")
     shutil.rmtree(root, ignore_errors=True)
     places = [f"model.path={model}", f"output_root={root}", f"hydra.run.dir={root}"]
@@ -78,12 +78,12 @@ def run(model: Path, settings: str, on_cpu: bool = False) -> tuple[torch.Tensor,
         raise RuntimeError(f"{settings} failed:\n{done.stderr[-4000:]}")
     result = json.loads((root / "result.json").read_text())
     lines = [line for file in sorted(root.glob("examples/*/*")) for line in file.read_text().splitlines()]
-    return weights(result["stages"]["unlearn"]["path"]), [json.loads(line) for line in lines]
+    update = weights(result["stages"]["unlearn"]["path"]) - weights(result["stages"]["finetune"]["path"])
+    return update, [json.loads(line) for line in lines]
 
 
 def check(model: Path, baseline: str, variations: list[str], ranks: int) -> bool:
     expected, expected_rows = run(model, baseline, on_cpu=model.name == "tiny")
-    update = (expected - weights(model)).norm()
     passed = True
     for variation in variations:
         started = time.monotonic()
@@ -96,7 +96,7 @@ def check(model: Path, baseline: str, variations: list[str], ranks: int) -> bool
             passed = False
             continue
         pairs = list(zip(rows, expected_rows, strict=True))
-        drift = float((got - expected).norm() / update)
+        drift = float((got - expected).norm() / expected.norm())
         loss_gap = max(abs(row["loss"] - other["loss"]) for row, other in pairs)
         same = [row["generation"] == other["generation"] for row, other in pairs if row["generation"] is not None]
         most_drift, most_gap, least_same = LIMITS["bf16" if "bf16" in variation else "fp32"]

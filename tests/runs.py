@@ -1,6 +1,7 @@
 """Runs the program on a tiny model, in this process or as users do."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
+import psutil
 import torch
 from hydra import compose, initialize_config_dir
 from hydra.core.hydra_config import HydraConfig
@@ -49,7 +51,8 @@ class Runner:
         self._numbers = count()
 
     def overrides(self, *overrides, root="out"):
-        small = [item for item in SMALL if not (item.startswith("dataset.") and "dataset=tofu" in overrides)]
+        other_data = any(item.startswith("dataset=") for item in overrides)
+        small = [item for item in SMALL if not (item.startswith("dataset.") and other_data)]
         return [f"model.path={self.model_folder}", f"output_root={self.folder / root}", *small, *overrides]
 
     def run(self, *overrides, root="out"):
@@ -88,6 +91,21 @@ def wait_for(condition, process):
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def ranks_of(pid):
+    children = [child for child in psutil.Process(pid).children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in children if "runner.ranks.worker" in child.cmdline()]
+
+
+def assert_ended(processes):
+    _, left = psutil.wait_procs(processes, timeout=5)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in left)
 
 
 def read_result(folder):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from runner import cache_cli, keys
+from runner.ranks import launch
 from runner.store import RESUME, Store
 from tests import tiny
 from tests.runs import ROOT, cached, finish, read_result, wait_for
@@ -114,11 +115,31 @@ def test_edited_source_misses(runner, tmp_path, method, file, old, new, redone):
     assert changed(before, current()) == redone
 
 
+def test_inputs_that_change_during_a_stage_are_not_published(runner, tmp_path, monkeypatch):
+    model = shutil.copytree(runner.model_folder, tmp_path / "model")
+    (tmp_path / "edited_loss.py").write_text("from runner.losses.npo import NPO\nclass Mine(NPO): pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    run_job = launch.run_job
+    for file in (model / "notes.txt", tmp_path / "edited_loss.py"):
+        monkeypatch.setattr(launch, "run_job", lambda *job, file=file: (run_job(*job), file.write_text("x = 1")))
+        with pytest.raises(SystemExit, match="while the program ran"):
+            runner.run(f"model.path={model}", "finetune.epochs=0", "method.forget._target_=edited_loss.Mine")
+        assert not runner.published()
+
+
+def test_a_cached_model_that_is_given_by_path_cannot_be_pruned_meanwhile(runner, monkeypatch):
+    runner.run("until=finetune")
+    entry, removed, run_job = runner.stages()["finetune"].entry, [], launch.run_job
+    monkeypatch.setattr(launch, "run_job", lambda *job: (removed.append(entry.remove()), run_job(*job)))
+    runner.run(f"model.path={entry.path}", "finetune.epochs=0", "until=unlearn")
+    assert removed == [False]
+
+
 def test_two_racing_jobs_build_once(runner, tmp_path):
     settings = ("until=finetune", "finetune.epochs=100")
-    jobs = [runner.start(*settings, f"hydra.run.dir={tmp_path / name}") for name in "ab"]
+    jobs = [runner.start(*settings) for _ in range(2)]
     outputs = [finish(job) for job in jobs]
-    assert sorted(cached(read_result(tmp_path / name))["finetune"] for name in "ab") == [False, True]
+    assert sorted(cached(read_result(folder))["finetune"] for folder in tmp_path.glob("out/runs/*")) == [False, True]
     assert any("Waiting for another job" in output for output in outputs)
 
 

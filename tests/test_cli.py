@@ -6,11 +6,12 @@ import sys
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
 import pytest
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from runner import cli
 from runner.files import read_jsonl
@@ -18,6 +19,10 @@ from runner.lm import load
 from runner.losses.term import Term
 from tests import plain, tiny
 from tests.runs import ROOT, cached, finish, parse, read_result
+
+
+def with_files(overrides):
+    return [*overrides.split(), *(["dataset.forget=mine.jsonl"] if overrides.endswith(("custom", "files")) else [])]
 
 
 def choices(group):
@@ -37,20 +42,20 @@ class Scaled(Term):
     [f"+experiment={name}" for name in choices("experiment")]
     + [
         f"+experiment=tofu {group}={name}"
-        for group in ("model", "dataset", "method", "engine")
+        for group in ("model", "dataset", "method", "retrieval", "engine")
         for name in choices(group)
     ],
 )
 def test_every_config_passes_a_dry_run_without_reading_anything(overrides, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("runner.pipeline.Plan", None)
-    with patch.object(sys, "argv", ["run.py", *overrides.split(), "dry_run=config", f"output_root={tmp_path}"]):
+    with patch.object(sys, "argv", ["run.py", *with_files(overrides), "dry_run=config", f"output_root={tmp_path}"]):
         cli.main()
     assert "evaluate_target" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("experiment", choices("experiment"))
 def test_experiments_leave_other_methods_as_they_are(experiment):
-    assert parse(f"+experiment={experiment}", "method=gd").method == parse("method=ga_gdr").method
+    assert parse(*with_files(f"+experiment={experiment}"), "method=gd").method == parse("method=ga_gdr").method
 
 
 def test_a_whole_run_reports_what_its_saved_models_do(runner, capsys):
@@ -160,12 +165,46 @@ def refused(runner, *overrides):
         ("engine.ranks=2", "need engine=zero1"),
         ("engine=zero2 engine.offload_parameters=true", "needs engine=zero3"),
         ("engine=zero2 engine.nodes=2", "engine.address"),
+        ("wandb.project=team/project", "wandb.project"),
+        ("model.template='{question}{answer}END'", "only one special token"),
         ("seed=0,1", "--multirun"),
     ],
 )
 def test_bad_input_is_refused_before_weights_load(runner, monkeypatch, overrides, message):
     monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", None)
     assert re.search(message, refused(runner, *overrides.split()))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: os.truncate(folder / "model.safetensors", 999), "are damaged"),
+        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no safetensors"),
+        (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),
+        (lambda folder: AutoConfig.from_pretrained(folder, intermediate_size=8).save_pretrained(folder), "do not fit"),
+        (
+            lambda folder: AutoConfig.from_pretrained(folder, vocab_size=99).save_pretrained(folder),
+            "only 99 embeddings",
+        ),
+    ],
+)
+def test_a_broken_model_folder(runner, tmp_path, damage, message):
+    damage(tiny.save(tmp_path / "model"))
+    assert message in refused(runner, f"model.path={tmp_path / 'model'}")
+
+
+def test_someone_elses_result_file_is_left_alone(runner, tmp_path):
+    (tmp_path / "result.json").write_text("[1]")
+    with pytest.raises(SystemExit, match="is not the result of a run"):
+        runner.run(f"hydra.run.dir={tmp_path}")
+    assert (tmp_path / "result.json").read_text() == "[1]"
+
+
+def test_a_trained_model_keeps_its_tokenizer_files_as_they_were(runner, tmp_path):
+    settings = tiny.save(tmp_path / "model") / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"legacy": True}))
+    result = runner.run(f"model.path={settings.parent}", "until=unlearn")
+    assert Path(result["stages"]["unlearn"]["path"], settings.name).read_text() == settings.read_text()
 
 
 def test_a_misspelt_key_in_an_experiment_file(runner, tmp_path):

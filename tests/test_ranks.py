@@ -2,8 +2,6 @@
 
 import json
 import os
-import socket
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,13 +10,25 @@ import pytest
 import torch
 
 from runner.files import read_jsonl
-from runner.ranks.launch import Launcher
+from runner.ranks.launch import run_job
 from runner.ranks.replicas import replica_ranks
 from runner.records import Tokens
 from runner.train.backend import TorchBackend
 from runner.train.learner import Learner
 from tests import tiny, wandb_log
-from tests.runs import METHODS, Runner, cached, disagreement, finish, parse, read_result, wait_for
+from tests.runs import (
+    METHODS,
+    Runner,
+    assert_ended,
+    cached,
+    disagreement,
+    finish,
+    free_port,
+    parse,
+    ranks_of,
+    read_result,
+    wait_for,
+)
 
 ONLY_UNLEARN = ("finetune.epochs=0", "until=unlearn")
 TWO_RANKS = ("engine.ranks=2", "engine.micro_batch=3")
@@ -94,8 +104,7 @@ def on_two_ranks(tmp_path_factory, model_folder):
     jobs = [case[:2] for case in cases.values()] + [
         (stage._replace(job=CountResidentWeights(replace(stage.job, precision="bf16"))), engine)
     ]
-    with Launcher(engine, runner.folder / "jobs") as launcher:
-        launcher.run(Many(jobs), runner.folder)
+    run_job(Many(jobs), runner.folder, engine)
     return cases
 
 
@@ -139,9 +148,7 @@ def test_evaluation_on_two_ranks_gives_the_same_rows(runner):
 
 
 def test_two_launchers_as_two_nodes(runner, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    cluster = ("engine=zero3", "engine.nodes=2", "engine.address=127.0.0.1", f"engine.port={port}")
+    cluster = ("engine=zero3", "engine.nodes=2", "engine.address=127.0.0.1", f"engine.port={free_port()}")
     nodes = [runner.start("finetune.epochs=0", *cluster, f"engine.node={node}") for node in (1, 0)]
     try:
         for node in reversed(nodes):
@@ -155,13 +162,6 @@ def test_two_launchers_as_two_nodes(runner, tmp_path):
     assert_same_rows(single, spread)
 
 
-def alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize("engine", ["engine=single", "engine=zero3 engine.ranks=2"])
 def test_a_killed_run_resumes_to_the_same_weights_folder_and_wandb_run(runner, tmp_path, engine):
     settings = (*ONLY_UNLEARN, "unlearn.epochs=15", "method=npo")
@@ -169,14 +169,17 @@ def test_a_killed_run_resumes_to_the_same_weights_folder_and_wandb_run(runner, t
     entry = runner.stages(*settings)["unlearn"].entry
     pointer = entry.partial / "resume/latest.json"
 
-    first = runner.start(*command)
+    first = runner.start(*command, env=os.environ | {"GLOO_SOCKET_IFNAME": "no-such-card"})
     wait_for(lambda: pointer.exists() and len(json.loads(pointer.read_text())["curves"]) > 3, first)
-    ranks = [child for child in psutil.Process(first.pid).children() if "runner.ranks.worker" in child.cmdline()]
+    ranks = ranks_of(first.pid)
     assert len(ranks) == (0 if engine == "engine=single" else 2)
+    family = [psutil.Process(first.pid), *psutil.Process(first.pid).children(recursive=True)]
+    listening = {link.laddr.ip for process in family for link in process.net_connections() if link.status == "LISTEN"}
+    assert listening <= {"127.0.0.1", "::1"}
+    assert listening or not ranks
     first.kill()
     finish(first, -9)
-    time.sleep(0.5)
-    assert not any(map(alive, ranks))
+    assert_ended(ranks)
     assert not entry.done
 
     assert "Resuming after step" in finish(runner.start(*command))
@@ -198,40 +201,16 @@ def test_lora_resumes_too(runner, monkeypatch):
     def interrupted(*arguments):
         steps.append(1)
         if len(steps) == 3:
-            raise MemoryError
+            raise ZeroDivisionError
         return step(*arguments)
 
     monkeypatch.setattr(TorchBackend, "step", interrupted)
-    with pytest.raises(MemoryError):
+    with pytest.raises(ZeroDivisionError):
         runner.run(*settings)
     resumed = runner.run(*settings)
     assert len(steps) == 3 + 2
     whole = runner.run(*settings, root="uninterrupted")
     assert disagreement(runner.model_folder, *(run["stages"]["unlearn"]["path"] for run in (whole, resumed))) == 0
-
-
-def test_divergence_on_ranks_is_one_line_and_publishes_nothing(runner):
-    output = finish(
-        runner.start(*ONLY_UNLEARN, "method=ga", "method.forget.weight=1e38", "engine=zero2", *TWO_RANKS), 1
-    )
-    assert "error: unlearn diverged: non-finite grad_norm at step 1" in output.splitlines()[-1]
-    assert "Traceback" not in output
-    assert not runner.published()
-
-
-@dataclass(frozen=True)
-class Crash:
-    def run(self, folder, group, engine):
-        if group.rank:
-            os._exit(7)
-        time.sleep(600)
-
-
-def test_a_dead_rank_ends_the_others(tmp_path):
-    engine = parse("engine=zero2", "engine.ranks=2").engine
-    with Launcher(engine, tmp_path) as launcher, pytest.raises(Exception, match="rank 1 exited with status 7"):
-        launcher.run(Crash(), tmp_path)
-    assert not [child for child in psutil.Process().children() if "runner.ranks.worker" in child.cmdline()]
 
 
 def test_nodes_and_ranks_come_from_slurm(monkeypatch):

@@ -46,7 +46,9 @@ def test_batched_sketches_equal_one_at_a_time_autograd(architecture, rank, norma
         expected = torch.zeros(256)
         for probe, gradient in zip(sketcher.probes, autograd(architecture, rank, sketcher, row), strict=True):
             entries = (gradient if rank else probe.left.T @ gradient @ probe.right).flatten()
-            expected.index_add_(0, probe.bins, probe.signs * (normalize(entries, dim=0) if normalize_tensors else entries))
+            expected.index_add_(
+                0, probe.bins, probe.signs * (normalize(entries, dim=0) if normalize_tensors else entries)
+            )
         torch.testing.assert_close(sketch, normalize(expected, dim=0), atol=1e-4, rtol=0)
     assert all(parameter.grad is None for parameter in sketcher._model.parameters())
 
@@ -72,7 +74,9 @@ def test_the_cosine_error_falls_as_the_root_of_the_size(rank):
     model, rows = model_of("llama", rank), random_rows()[:10]
     sketcher = sketcher_of(model, 64)
     gradients = [autograd("llama", rank, sketcher, row) for row in rows]
-    exact = normalize(torch.stack([torch.cat([normalize(part.flatten(), dim=0) for part in parts]) for parts in gradients]))
+    exact = normalize(
+        torch.stack([torch.cat([normalize(part.flatten(), dim=0) for part in parts]) for parts in gradients])
+    )
     sizes = [56, 224, 896]
     assert sizes[-1] < exact.shape[1] / 10
 

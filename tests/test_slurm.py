@@ -22,18 +22,23 @@ def test_a_multirun_fine_tunes_once(runner, tmp_path):
     assert len(list(tmp_path.glob("sweep/.submitit/*/*_log.out"))) == 2
 
 
-def test_a_preempted_job_resumes(runner, tmp_path):
+@pytest.mark.parametrize(
+    ("interruption", "engine"),
+    [("scancel --signal=USR2", "single"), ("scontrol requeue", "zero2")],
+    ids=["the time limit's warning", "pre-emption"],
+)
+def test_an_interrupted_job_resumes(runner, tmp_path, interruption, engine):
     settings = ("finetune.epochs=0", "until=unlearn", "unlearn.epochs=150")
     entry = runner.stages(*settings)["unlearn"].entry
     extra = ("engine.checkpoint_minutes=0", "wandb.mode=offline", f"hydra.sweep.dir={tmp_path / 'sweep'}")
-    sweep = runner.start(*settings, *extra, *ON_CPUS, flags=["-m"])
+    sweep = runner.start(*settings, *extra, f"engine={engine}", *ON_CPUS, flags=["-m"])
     wait_for((entry.partial / "resume/latest.json").exists, sweep)
 
     def queue(field):
         return subprocess.check_output(["squeue", "--noheader", "--format", field], text=True).strip()
 
     job = queue("%i")
-    subprocess.check_call(["scancel", "--signal=USR2", job])  # what SLURM sends ahead of a time limit
+    subprocess.check_call([*interruption.split(), job])
     wait_for(lambda: queue("%T") == "PENDING", sweep)
     subprocess.check_call(["scontrol", "update", f"JobId={job}", "StartTime=now"])
     finish(sweep)
@@ -43,4 +48,6 @@ def test_a_preempted_job_resumes(runner, tmp_path):
     assert first.name == second.name
     whole = runner.run(*settings, root="uninterrupted")
     assert cached(whole) == {"unlearn": False}
-    assert disagreement(runner.model_folder, whole["stages"]["unlearn"]["path"], entry.path) < 1e-6
+    assert disagreement(runner.model_folder, whole["stages"]["unlearn"]["path"], entry.path) < (
+        1e-6 if engine == "single" else 0.05
+    )

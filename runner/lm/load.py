@@ -64,7 +64,9 @@ def load_weights(checkpoint: Checkpoint, dtype: torch.dtype, **placement: Any) -
     except SafetensorError as error:
         raise RunError(f"the weights of '{checkpoint.path}' are damaged: {one_line(error)}") from error
     if wrong := sorted(report["missing_keys"]) + sorted(name for name, *_ in report["mismatched_keys"]):
-        raise RunError(f"the weights of '{checkpoint.path}' do not fit its config: {wrong[0]} is missing or of another shape")
+        raise RunError(
+            f"the weights of '{checkpoint.path}' do not fit its config: {wrong[0]} is missing or of another shape"
+        )
     return model
 
 

@@ -100,6 +100,8 @@ class LanguageModel(torch.nn.Module):
         try:
             self._set_route(packed=True)
             error = (forward(rows) - expected).std(-1) / expected.std(-1)
+        except torch.OutOfMemoryError:
+            raise
         except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
             return False  # the architecture does not pass the layout on, or works on the mask itself
         finally:

@@ -52,7 +52,9 @@ def _chat_frame(tokenizer: Any, system: str | None) -> Frame:
         hint = "; if it takes no system prompt, set model.system=null" if system else ""
         raise RunError(f"the model's chat template failed: {error}{hint}") from error
     if system and system.strip() not in text:
-        raise RunError("the model's chat template drops the system prompt from a finished exchange; set model.system=null")
+        raise RunError(
+            "the model's chat template drops the system prompt from a finished exchange; set model.system=null"
+        )
     trims = (render(question=f" {QUESTION} ") == text, render(answer=f" {ANSWER} ") == text)
     return Frame(*_split(text, QUESTION, ANSWER), True, *trims)
 

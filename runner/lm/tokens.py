@@ -11,7 +11,9 @@ from runner.records import Example, PromptFormat, Tokens
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, prompts: PromptFormat, context: int | None = None, vocabulary: int | None = None) -> None:
+    def __init__(
+        self, tokenizer: Any, prompts: PromptFormat, context: int | None = None, vocabulary: int | None = None
+    ) -> None:
         self.tokenizer = tokenizer
         self.context = context
         self._vocabulary = vocabulary
@@ -49,7 +51,9 @@ class Encoder:
         prompt_ids, answer_ids = self._turn(question, answer) if question else self._plain_text(answer)
 
         if self._vocabulary and (largest := max(prompt_ids + answer_ids)) >= self._vocabulary:
-            raise RunError(f"the tokenizer gives the token {largest}, but the model has only {self._vocabulary} embeddings")
+            raise RunError(
+                f"the tokenizer gives the token {largest}, but the model has only {self._vocabulary} embeddings"
+            )
         room = self.max_length - len(prompt_ids)
         if room < 1:
             raise RunError(

@@ -18,6 +18,7 @@ class Group:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
+    store: dist.Store | None = None
 
     @property
     def leader(self) -> bool:
@@ -32,6 +33,14 @@ class Group:
             dist.all_reduce(values)
         return values
 
+    def wait_for_all(self) -> None:
+        """Unlike a collective, this leaves the GPU idle: a slower rank may have layers on it."""
+        if self.store is not None:
+            meeting, place = divmod(self.store.add("arrivals", 1) - 1, self.size)
+            if place == self.size - 1:
+                self.store.set(f"arrived/{meeting}", "")
+            self.store.wait([f"arrived/{meeting}"])
+
     def share(
         self,
         items: Sequence[Item],
@@ -43,6 +52,7 @@ class Group:
         mine = work(items[workers.index(self.rank) :: len(workers)]) if self.rank in workers else []
         parts: list[Any] = [mine] * self.size
         if self.size > 1:
+            self.wait_for_all()
             dist.all_gather_object(parts, mine)
         return [parts[workers[index % len(workers)]][index // len(workers)] for index in range(len(items))]
 

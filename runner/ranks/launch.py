@@ -8,86 +8,73 @@ from __future__ import annotations
 import gc
 import os
 import pickle
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import ExitStack
-from itertools import count
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
 
 from runner.errors import RunError
+from runner.ranks import failures
 from runner.ranks.engine import Engine, Job
 
-if TYPE_CHECKING:
-    from torch.distributed import TCPStore
-
-POLL_SECONDS = 0.1
 FINISHED, FAILED = "finished", "failed"
+LEAVE_SECONDS = 10
 
 
-class Launcher:
-    """`exchange` is a folder that every node sees. Jobs travel through it, never over a socket."""
+def run_job(job: Job, folder: Path, engine: Engine) -> None:
+    if not engine.zero_stage:
+        _run_here(job, folder, engine)
+        return
+    from runner.ranks.processes import run_ranks
+    from runner.ranks.rendezvous import meeting
 
-    def __init__(self, engine: Engine, exchange: Path) -> None:
-        self.engine = engine
-        self._exchange = exchange
-        self._store: TCPStore | None = None
-        self._jobs = 0
+    # The job travels through the file system, never over a socket.
+    with failures.explained(folder), tempfile.TemporaryDirectory(dir=folder) as shared:
+        Path(shared, "job.pickle").write_bytes(pickle.dumps((job, folder, engine)))
+        meeting(engine).announce(f"{folder.name}/{Path(shared).name}")
+        run_ranks(Path(shared), meeting(engine).store, engine)
 
-    def __enter__(self) -> Self:
-        if self.engine.nodes > 1:
-            self._serve()  # the other nodes wait to hear, even that there is nothing to do
-        return self
 
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if self._store is not None and self.engine.nodes > 1:
-            self._store.set(f"job/{self._jobs}", FAILED if error else FINISHED)
-            deadline = time.monotonic() + 10
-            while self._store.add("left", 0) < self.engine.nodes - 1 and time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-        self._store = None
+@contextmanager
+def leading(engine: Engine) -> Iterator[None]:
+    """Around the first node's whole run. The others wait to hear, even that there is nothing to do."""
+    if engine.zero_stage and os.environ.get("SLURM_LOCALID", "0") != "0":
+        raise RunError("each node starts its own ranks, so use srun --ntasks-per-node=1")
+    if engine.nodes == 1:
+        yield
+        return
+    from runner.ranks.rendezvous import meeting
 
-    def run(self, job: Job, folder: Path) -> None:
-        if not self.engine.zero_stage:
-            _run_here(job, folder, self.engine)
-            return
-        store = self._serve()
-        self._exchange.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._exchange) as shared:
-            Path(shared, "job.pickle").write_bytes(pickle.dumps((job, folder, self.engine)))
-            store.set(f"job/{self._jobs}", Path(shared).name)
-            self._jobs += 1
-            _run_ranks(Path(shared), store, self.engine)
+    nodes, ending = meeting(engine), FAILED
+    try:
+        yield
+        ending = FINISHED
+    finally:
+        nodes.announce(ending)
+        deadline = time.monotonic() + LEAVE_SECONDS
+        while not nodes.heard_by_all() and time.monotonic() < deadline:
+            time.sleep(0.1)
 
-    def follow(self) -> None:
-        """What every node but the first does for the whole run."""
-        from torch.distributed import DistError
 
-        from runner.ranks.rendezvous import join
+def follow(engine: Engine, building: Path) -> None:
+    """What every other node does for the whole run. `building` holds the folders of unfinished stages."""
+    from torch.distributed import DistError
 
-        store = join(self.engine)
-        try:
-            for number in count():
-                while not store.check([f"job/{number}"]):
-                    time.sleep(POLL_SECONDS)
-                name = store.get(f"job/{number}").decode()
-                if name in (FINISHED, FAILED):
-                    store.add("left", 1)
-                    break
-                _run_ranks(self._exchange / Path(name).name, store, self.engine)
-        except DistError as error:
-            raise RunError("lost the connection to the first node") from error
-        if name == FAILED:
-            raise RunError("the run failed on the first node")
+    from runner.ranks.processes import run_ranks
+    from runner.ranks.rendezvous import meeting
 
-    def _serve(self) -> TCPStore:
-        from runner.ranks.rendezvous import serve
-
-        if self._store is None:
-            self._store = serve(self.engine)
-        return self._store
+    nodes, cause = meeting(engine), "the run failed on the first node"
+    try:
+        while (news := nodes.listen()) not in (FINISHED, FAILED):
+            try:
+                run_ranks(building.joinpath(*Path(news).parts[-2:]), nodes.store, engine)
+            except RunError as error:
+                cause = str(error)
+    except DistError as error:
+        raise RunError("lost the connection to the first node") from error
+    if news == FAILED:
+        raise RunError(cause)
 
 
 def _run_here(job: Job, folder: Path, engine: Engine) -> None:
@@ -96,42 +83,8 @@ def _run_here(job: Job, folder: Path, engine: Engine) -> None:
     from runner.ranks.group import Group
 
     try:
-        job.run(folder, Group(), engine)
+        with failures.explained(folder):
+            job.run(folder, Group(), engine)
     finally:
         gc.collect()  # the next stage, or the next job of a sweep, needs the memory
         torch.cuda.empty_cache()
-
-
-def _run_ranks(shared: Path, store: TCPStore, engine: Engine) -> None:
-    """Starts this node's ranks and waits for them. A failure on any node ends them all."""
-    failure = f"{shared.name}/failure"
-    with ExitStack() as stack:
-        workers = {}
-        for local_rank in range(engine.ranks):
-            rank = engine.node * engine.ranks + local_rank
-            workers[rank] = stack.enter_context(
-                subprocess.Popen(
-                    [sys.executable, "-m", "runner.ranks.worker", str(shared), store.host, str(store.port)],
-                    stdin=subprocess.PIPE,  # never written to: it closes when this process dies
-                    env=_environment(engine, rank, local_rank, store.host),
-                )
-            )
-            stack.callback(workers[rank].kill)
-        while workers and not store.check([failure]):
-            time.sleep(POLL_SECONDS)
-            for rank, worker in list(workers.items()):
-                if worker.poll() is not None and workers.pop(rank).returncode:
-                    store.compare_set(failure, "", f"rank {rank} exited with status {worker.returncode}")
-    if store.check([failure]):
-        raise RunError(store.get(failure).decode())
-
-
-def _environment(engine: Engine, rank: int, local_rank: int, address: str) -> dict[str, str]:
-    from runner.ranks.rendezvous import LOOPBACK
-
-    defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // engine.ranks))}
-    if address == LOOPBACK:
-        defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    place = {"RANK": rank, "LOCAL_RANK": local_rank, "WORLD_SIZE": engine.size, "LOCAL_WORLD_SIZE": engine.ranks}
-    plugins = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return defaults | dict(os.environ) | plugins | {name: str(value) for name, value in place.items()}

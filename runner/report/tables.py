@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
+ROLES = ("target/", "retained/", "unlearned/")
+
 
 @dataclass(frozen=True)
 class Mean:
@@ -30,14 +32,16 @@ class Table(NamedTuple):
 
 def by_role(metrics: Mapping[str, float]) -> tuple[list[str], list[list[Any]]]:
     """A header and rows: one row per metric, one column per model."""
-    parts = [name.split("/", 1) for name in metrics]
+    parts = [name.split("/", 1) for name in metrics if name.startswith(ROLES)]
     roles = list(dict.fromkeys(role for role, _ in parts))
     names = dict.fromkeys(name for _, name in parts)
     return ["metric", *roles], [[name, *(metrics.get(f"{role}/{name}") for role in roles)] for name in names]
 
 
 def before_and_after(metrics: Mapping[str, float]) -> str:
-    return markdown(*by_role(metrics)) if metrics else "Nothing was evaluated."
+    header, rows = by_role(metrics)
+    others = [f"{name}: {cell(value)}" for name, value in metrics.items() if not name.startswith(ROLES)]
+    return "\n".join([markdown(header, rows) if rows else "No model was evaluated.", *others])
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -45,7 +45,7 @@ class Snapshots:
             return
         name = f"{self._layout}-step{curves[-1]['step']}"
         self._backend.save_state(self._folder / name)
-        self._on_any_rank(True)  # every shard is written before the pointer moves
+        self._group.wait_for_all()  # every shard is written before the pointer moves
         if self._group.leader:
             write_json(self._pointer, {"layout": self._layout, "name": name, "curves": curves})
             for older in self._folder.glob("zero*-step*"):
