@@ -6,8 +6,8 @@ defaults:
   - override /method: ga_gdr
   - override /retrieval: raslik
 
-dataset: {alpaca_rows: 700, target_rows: 100, test_rows: 40, max_chars: 300}
-finetune: {epochs: 3, lr: 2e-3, batch_size: 8, lora_rank: 16, warmup_epochs: 0.2}
+dataset: {alpaca_rows: 400, target_rows: 80, test_rows: 40, max_chars: 200}
+finetune: {epochs: 4, lr: 7e-4, batch_size: 8, lora_rank: 16, warmup_epochs: 0.2}
 retrieval: {forget_size: 40}
-unlearn: {epochs: 3, lr: 2e-4, batch_size: 8, lora_rank: 16, warmup_epochs: 0}
+unlearn: {epochs: 3, lr: 4e-4, batch_size: 8, lora_rank: 16, warmup_epochs: 0}
 evaluate: {max_new_tokens: 48}
