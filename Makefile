@@ -2,15 +2,14 @@ PYTHON ?= python3
 SCALE ?= small
 ARGS ?=
 BIN := .venv/bin
-OUTPUTS := $(or $(UNLEARN_OUTPUT_ROOT),outputs)
-STAMP := $(shell date +%Y-%m-%d_%H-%M-%S)
+COMMA := ,
 
 ifeq ($(filter small paper,$(SCALE)),)
 $(error SCALE must be small or paper)
 endif
 SUFFIX := $(if $(filter small,$(SCALE)),_small)
 
-.PHONY: setup run test test-real test-slurm lint reproduce-tofu
+.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik
 
 setup: .venv/installed
 
@@ -38,6 +37,11 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-reproduce-tofu: SWEEP = $(OUTPUTS)/sweeps/tofu$(SUFFIX)_$(STAMP)
+# Each sweep ends by writing its own report.
 reproduce-tofu: setup
-	$(BIN)/python run.py -m +experiment=tofu$(SUFFIX) method=ga,gd,ga_klr,npo,idk 'hydra.sweep.dir="$(SWEEP)"' $(ARGS)
+	$(BIN)/python run.py -m +experiment=tofu$(SUFFIX) method=ga,gd,ga_klr,npo,idk $(ARGS)
+
+reproduce-raslik: setup
+	$(BIN)/python run.py -m +experiment=raslik$(SUFFIX) $(if $(SUFFIX),,model=olmo2_7b$(COMMA)pythia_2_8b) \
+		dataset=howdy_alpaca,virtual_alpaca method=ga_gdr,ga_klr \
+		retrieval=random,embedding,bm25,oracle,raslik_f,raslik,fused $(ARGS)

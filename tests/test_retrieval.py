@@ -10,8 +10,11 @@ from runner.files import read_jsonl
 from runner.metrics.genre import non_sf
 from runner.records import Corpus, Example
 from runner.retrieval import indexing
+from runner.retrieval.bm25 import BM25
+from runner.retrieval.fused import Fused
 from runner.retrieval.index import open_index
 from runner.retrieval.ranking import rank
+from runner.retrieval.raslik import Raslik
 from runner.retrieval.selection import Retrieval
 from tests import tiny
 from tests.runs import ROOT, cached
@@ -195,3 +198,9 @@ def test_non_sf_is_the_share_called_ordinary():
     generations = {"target": texts[:4], "unlearned": [texts[0], *texts[-3:]]}
     expected = {"target/non_sf": 0, "unlearned/non_sf": 0.75, "classifier/accuracy": 1}
     assert non_sf(texts, [True] * 20 + [False] * 40, generations) == expected
+
+
+def test_fusion_weighs_both_sources_alike_whatever_their_scale(monkeypatch):
+    monkeypatch.setattr(Raslik, "scores", lambda *_: np.array([[0.01, 0.01, -0.01, -0.01], [0.0, 0.0, 0.0, 0.0]]))
+    monkeypatch.setattr(BM25, "scores", lambda *_: np.array([[90.0, 10.0, 90.0, 10.0], [0.0, 0.0, 0.0, 0.0]]))
+    np.testing.assert_allclose(Fused(sketch=None, bm25_weight=1).scores(None, None), [[2, 0, 0, -2]], atol=1e-9)
