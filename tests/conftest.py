@@ -1,14 +1,18 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+from absl.logging import get_absl_handler
 
 from tests import tiny
 from tests.runs import Runner
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 torch.set_num_threads(1)  # tiny models gain nothing from threads, and test files run side by side
+# rouge_score brings this handler. When Hydra resets logging, it would close pytest's captured stream.
+get_absl_handler().python_handler.setStream(sys.__stderr__)
 
 
 def real_folder(name):
