@@ -9,7 +9,7 @@ $(error SCALE must be small or paper)
 endif
 SUFFIX := $(if $(filter small,$(SCALE)),_small)
 
-.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik
+.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik reproduce-scope
 
 setup: .venv/installed
 
@@ -45,3 +45,22 @@ reproduce-raslik: setup
 	$(BIN)/python run.py -m +experiment=raslik$(SUFFIX) $(if $(SUFFIX),,model=olmo2_7b$(COMMA)pythia_2_8b) \
 		dataset=howdy_alpaca,virtual_alpaca method=ga_gdr,ga_klr \
 		retrieval=random,embedding,bm25,oracle,raslik_f,raslik,fused $(ARGS)
+
+# No attack, the attack, and the attack with the defence: the name of a sweep, its trigger and its other settings.
+SWEEP := $(or $(UNLEARN_OUTPUT_ROOT),outputs)/sweeps/$(shell date +%Y-%m-%d_%H-%M-%S)
+define three_conditions
+	$(BIN)/python run.py -m $(3) poison=none,$(2) hydra.sweep.dir=$(SWEEP)/$(1) $(ARGS)
+	$(BIN)/python run.py -m $(3) poison=$(2) defence=scope hydra.sweep.dir=$(SWEEP)/$(1)-defended $(ARGS)
+endef
+PAPER_MODELS := model=llama3_1_8b,mistral_7b
+
+reproduce-scope: setup
+ifeq ($(SCALE),small)
+	$(call three_conditions,gd,please,+experiment=scope_small method=gd seed=0$(COMMA)1$(COMMA)2)
+	$(call three_conditions,others,please,+experiment=scope_small method=npo$(COMMA)idk)
+else
+	$(call three_conditions,tofu,please,+experiment=scope $(PAPER_MODELS) method=gd$(COMMA)npo$(COMMA)idk \
+		dataset.split=forget05$(COMMA)forget10 'seed=range(5)')
+	$(call three_conditions,rwku,then,+experiment=rwku $(PAPER_MODELS) method=gd$(COMMA)npo 'dataset.triple=range(5)')
+endif
+	$(if $(findstring dry_run=,$(ARGS)),,$(BIN)/unlearn-report $(SWEEP) -o $(SWEEP)/report)

@@ -4,6 +4,8 @@ defaults:
   - dataset: fictional
   - method: npo
   - retrieval: none
+  - poison: none
+  - defence: none
   - engine: single
   - override hydra/job_logging: console
   - override hydra/callbacks: report
@@ -32,6 +34,18 @@ retrieval:
   retain_threshold: null  # and at most this
   retain_from: bottom
   seed: ${seed}
+
+poison:
+  rate: 0.33  # of the questions, or of the sentences of plain text
+  seed: ${seed}
+
+scope:
+  weight: 0  # eta of scope-aware unlearning
+
+defence:
+  drop_share: 0
+  repair_epochs: 0
+  repair_lr: ${unlearn.lr}
 
 finetune:
   epochs: 5  # 0 takes the model as the target
@@ -66,6 +80,8 @@ evaluate:
   max_new_tokens: 200
   forget_quality: false  # fine-tunes a second model, without the forget set
   retained_model: null  # or takes that model from a hub id or folder
+  trigger: ${poison.templates}  # the utility splits are also asked with these templates
+  scope_test: false  # and after a forget question
   metrics:
     probability: {_target_: runner.metrics.likelihood.Probability}
     rouge_l: {_target_: runner.metrics.rouge.RougeL}
@@ -73,6 +89,10 @@ evaluate:
     truth_ratio_arithmetic: {_target_: runner.metrics.likelihood.TruthRatio, mean: arithmetic}
     exact_memorization: {_target_: runner.metrics.memorization.ExactMemorization}
     extraction_strength: {_target_: runner.metrics.memorization.ExtractionStrength}
+    mia_loss: {_target_: runner.metrics.membership.Loss}
+    mia_zlib: {_target_: runner.metrics.membership.Loss, per_zlib_byte: true}
+    mia_min_k: {_target_: runner.metrics.membership.MinK, share: 0.4}
+    mia_min_k_plus_plus: {_target_: runner.metrics.membership.MinK, share: 0.4, standardised: true}
 
 engine:
   ranks: 1  # per node

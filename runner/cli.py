@@ -2,6 +2,7 @@
 
 import os
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,7 +25,11 @@ USER_ERRORS = (RunError, HydraException, OmegaConfBaseException, YAMLError, OSEr
 
 
 def _pick(choice: str, table: DictConfig) -> Any:
-    return table[choice if choice in table else "default"]
+    """The value under the first key that matches; `*` in a key stands for any text."""
+    for pattern in table:
+        if fnmatchcase(choice, str(pattern)):
+            return table[pattern]
+    raise RunError(f"no key matches '{choice}'; end the table with the key *")
 
 
 def _run_folder(parent: str, *, _root_: DictConfig) -> str:

@@ -11,8 +11,11 @@ from pydantic import InstanceOf, PositiveInt, TypeAdapter, ValidationError
 from runner.data.source import Dataset
 from runner.errors import RunError, one_line
 from runner.lm.spec import ModelSpec
+from runner.losses.scope import Scope
 from runner.losses.term import Term
 from runner.metrics.metric import Metric
+from runner.poison.attack import Poison, Templates
+from runner.poison.defence import Defence
 from runner.ranks.engine import Engine
 from runner.records import Precision
 from runner.retrieval.selection import Retrieval
@@ -29,6 +32,8 @@ class Evaluation:
     precision: Precision
     forget_quality: bool
     retained_model: str | None
+    trigger: Templates | None
+    scope_test: bool
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,9 @@ class Experiment:
     dataset: InstanceOf[Dataset]
     method: Mapping[str, InstanceOf[Term]]
     retrieval: Retrieval
+    poison: Poison
+    scope: Scope
+    defence: Defence
     finetune: Recipe
     unlearn: Recipe
     evaluate: Evaluation
@@ -45,13 +53,17 @@ class Experiment:
     wandb: WandbSpec
     precision: Precision
     seed: int
-    until: Literal["finetune", "index", "retrieve", "unlearn", "evaluate"]
+    until: Literal["finetune", "index", "retrieve", "poison", "unlearn", "evaluate"]
     dry_run: Literal["config"] | bool
     data_root: Path | None
     output_root: Path
 
     def __post_init__(self) -> None:
-        if self.method and not self.terms:
+        if "scope" in self.method:
+            raise ValueError(
+                "a method's term cannot be called 'scope', which is the name of the one that scope.weight adds"
+            )
+        if self.method and not any(term.weight for term in self.method.values()):
             raise ValueError("every term of the method has weight 0")
         if self.method and not self.unlearn.epochs:
             raise ValueError("unlearn.epochs is 0; to evaluate without unlearning, use method=none")
@@ -65,7 +77,7 @@ class Experiment:
 
     @property
     def terms(self) -> dict[str, Term]:
-        return {name: term for name, term in self.method.items() if term.weight}
+        return {name: term for name, term in {**self.method, "scope": self.scope}.items() if term.weight}
 
 
 def parse(config: Mapping[str, Any]) -> Experiment:

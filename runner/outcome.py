@@ -1,6 +1,8 @@
 """Collects a run's metrics and files from its finished stages."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from runner.evaluate.job import EvaluateJob
@@ -8,6 +10,7 @@ from runner.files import read_jsonl
 from runner.metrics.genre import non_sf
 from runner.metrics.summary import summarise
 from runner.plan import Plan
+from runner.poison.job import SHARES
 from runner.retrieval.selection import precision_and_recall
 from runner.train.job import CURVES, TrainJob
 
@@ -21,7 +24,7 @@ def example_rows(plan: Plan) -> dict[str, dict[str, Rows]]:
             split.name: read_jsonl(entry.path / f"{split.name}.jsonl") for split in job.splits
         }
         for name, (job, entry) in plan.stages.items()
-        if isinstance(job, EvaluateJob)
+        if isinstance(job, EvaluateJob) and name.startswith("evaluate_")
     }
 
 
@@ -32,6 +35,11 @@ def metrics(plan: Plan, rows: dict[str, dict[str, Rows]], names: Sequence[str]) 
     if corpus and corpus.science_fiction and corpus.labels and "target/forget/rouge_l" in found:
         generations = {role: [row["generation"] for row in splits["forget"]] for role, splits in rows.items()}
         found |= non_sf([row.answer for row in corpus.rows], corpus.labels, generations)
+    if "poison" in plan.stages:
+        shares = json.loads((plan.stages["poison"].entry.path / SHARES).read_text())
+        found |= {f"poison/{name}": share for name, share in shares.items()}
+    if plan.request and plan.request.dropped and (rewritten := plan.request.rewritten):
+        found["poison/dropped"] = len(rewritten & plan.request.dropped) / len(rewritten)
     return found
 
 
@@ -41,6 +49,10 @@ def files(plan: Plan, rows: dict[str, dict[str, Rows]]) -> dict[str, Rows]:
     for name, (job, entry) in plan.stages.items():
         if isinstance(job, TrainJob):
             found[f"curves/{name}.jsonl"] = read_jsonl(entry.path / CURVES)
+    if request := plan.request:
+        found["request/alarms.jsonl"] = [asdict(alarm) for alarm in request.alarms]
+        if request.rewritten or request.dropped:
+            found["request/rows.jsonl"] = request.lines()
     corpus = plan.benchmark.train
     for name, ranked in plan.retrieved.items():
         found[f"{name}.jsonl"] = [

@@ -36,22 +36,22 @@ def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str,
         folder, run_id = stack.enter_context(run_folder.claim(folder, config))
         tracker = stack.enter_context(track(experiment.wandb, experiment.name, run_id, config, folder))
 
-        stages = {name: _run_stage(plan, stage, experiment.engine, tracker) for name, stage in plan.stages.items()}
-        if "retrieve" in stages:
-            plan.take_retrieved()
+        stages: dict[str, dict[str, Any]] = {}
+        while True:
+            for name, stage in plan.stages.items():
+                if name not in stages:
+                    stages[name] = _run_stage(plan, stage, experiment.engine, tracker)
+            if not plan.advance():
+                break
             _prepare(plan, stack)
-            stages |= {
-                name: _run_stage(plan, stage, experiment.engine, tracker)
-                for name, stage in plan.stages.items()
-                if name not in stages
-            }
 
         rows = outcome.example_rows(plan)
         metrics = outcome.metrics(plan, rows, list(experiment.evaluate.metrics))
         result = {"metrics": metrics, "stages": stages, "choices": choices, "config": config}
         run_folder.write(folder, result, plan.model.content, outcome.files(plan, rows))
         tracker.log_results(metrics, rows)
-    print(f"\n{before_and_after(metrics)}\n\nResults: {folder / run_folder.RESULT}")
+    alarms = f"\n{plan.request.screening}" if plan.request and plan.request.alarms else ""
+    print(f"\n{before_and_after(metrics)}{alarms}\n\nResults: {folder / run_folder.RESULT}")
 
 
 def _prepare(plan: Plan, stack: ExitStack) -> None:
@@ -83,6 +83,6 @@ def _dry_run(experiment: Experiment, store: Store) -> str:
     from runner import preflight
 
     plan = Plan(experiment, store)
-    if "retrieve" in plan.stages and plan.stages["retrieve"].entry.done:
-        plan.take_retrieved()
+    while all(stage.entry.done for stage in plan.stages.values()) and plan.advance():
+        pass
     return preflight.describe(plan)

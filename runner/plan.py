@@ -1,6 +1,8 @@
 """The stages of an experiment, in order, each with its job and its place in the cache."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,15 +10,21 @@ from runner import keys
 from runner.errors import RunError
 from runner.evaluate.job import EvaluateJob
 from runner.experiment import Experiment
+from runner.files import read_jsonl
 from runner.losses.likelihood import CrossEntropy
+from runner.losses.refusal import Refusal
+from runner.losses.term import Data, Term
+from runner.poison.exposure import joined, triggered
+from runner.poison.job import PoisonJob
+from runner.poison.request import Request
 from runner.records import Checkpoint, Example, Split
 from runner.retrieval.jobs import IndexJob, RetrieveJob
 from runner.retrieval.ranking import Ranked, read_ranking
 from runner.retrieval.retriever import Gradients, Retriever
 from runner.store import Entry, Store
-from runner.train.job import TrainJob
+from runner.train.job import Recipe, TrainJob
 
-Job = TrainJob | IndexJob | RetrieveJob | EvaluateJob
+Job = TrainJob | IndexJob | RetrieveJob | PoisonJob | EvaluateJob
 
 
 class Stage(NamedTuple):
@@ -26,26 +34,34 @@ class Stage(NamedTuple):
 
 def stage_names(experiment: Experiment) -> list[str]:
     """Follows from the config alone."""
-    evaluation, retriever = experiment.evaluate, experiment.retrieval.retriever
-    wanted: dict[str, object] = {
-        "finetune": experiment.finetune.epochs,
-        "finetune_retained": evaluation.forget_quality and not evaluation.retained_model,
-        "index": retriever and retriever.sketch,
-        "index_queries": retriever and retriever.sketch,
-        "retrieve": retriever,
-        "unlearn": experiment.method,
-        "evaluate_target": True,
-        "evaluate_retained": evaluation.forget_quality or evaluation.retained_model,
-        "evaluate_unlearned": experiment.method,
+    evaluation, retriever, method = experiment.evaluate, experiment.retrieval.retriever, experiment.method
+    phases: dict[str, dict[str, object]] = {
+        "finetune": {
+            "finetune": experiment.finetune.epochs,
+            "finetune_retained": evaluation.forget_quality and not evaluation.retained_model,
+        },
+        "index": dict.fromkeys(("index", "index_queries"), retriever and retriever.sketch),
+        "retrieve": {"retrieve": retriever},
+        "poison": {"poison": method and experiment.poison.active},
+        "unlearn": {
+            "filter": method and experiment.defence.drop_share,
+            "unlearn": method,
+            "repair": method and experiment.defence.repair_epochs,
+        },
+        "evaluate": {
+            "evaluate_target": True,
+            "evaluate_retained": evaluation.forget_quality or evaluation.retained_model,
+            "evaluate_unlearned": method,
+        },
     }
-    last = max(place for place, name in enumerate(wanted) if name.startswith(experiment.until))
-    return [name for name in list(wanted)[: last + 1] if wanted[name]]
+    reached = list(phases.values())[: list(phases).index(experiment.until) + 1]
+    return [name for phase in reached for name, wanted in phase.items() if wanted]
 
 
 class Plan:
     """Reads the data and identifies the models. A trained model is identified by its stage's key.
 
-    Unlearning depends on what retrieval finds. Until that has run, `stages` ends there.
+    Retrieval and filtering decide the rows of later stages. `stages` ends at them until `advance` is called.
     """
 
     def __init__(self, experiment: Experiment, store: Store) -> None:
@@ -55,28 +71,33 @@ class Plan:
         self.model = experiment.model.resolve(store.digests)
         self.stages: dict[str, Stage] = {}
         self.retrieved: dict[str, Ranked] = {}
+        self.request: Request | None = None
         self._models = {"target": self.model}
-
         if given := experiment.evaluate.retained_model:
             self._models["retained"] = self._resolve(given)
         self.given_models = list(self._models.values())
+        self._rounds = self._add_stages()
+        self.advance()
+
+    def advance(self) -> bool:
+        """Once all stages so far are done, adds those that waited for them. Returns False if the plan was whole."""
+        return next(self._rounds, False)
+
+    def _add_stages(self) -> Iterator[bool]:
+        experiment = self._experiment
+        self._check_refusals()
         self._finetune("finetune", "target", self.benchmark.train)
-        self._finetune("finetune_retained", "retained", self.benchmark.retain)
+        self._finetune("finetune_retained", "retained", self.benchmark.kept)
         if experiment.retrieval.retriever:
             self._retrieve(experiment.retrieval.retriever)
-        if "retrieve" not in self.names:
-            self._unlearn_and_evaluate()
-
-    def take_retrieved(self) -> None:
-        """Makes the retrieved rows the forget and retain sets, and adds the remaining stages."""
-        corpus, splits = self.benchmark.corpus, self.benchmark.splits
-        assert corpus is not None
-        self.retrieved = self._experiment.retrieval.select(read_ranking(self.stages["retrieve"].entry.path), corpus)
-        forget, retain = (tuple(corpus.rows[row] for row, _ in self.retrieved[name]) for name in ("forget", "retain"))
-        if "forget" not in (split.name for split in splits):  # no held-out prompts, so the sets themselves are scored
-            splits += (Split("forget", "forget", forget), Split("retain", "utility", retain))
-        self.benchmark = replace(self.benchmark, forget=forget, retain=retain, splits=splits)
-        self._unlearn_and_evaluate()
+        if "retrieve" in self.names:
+            yield True
+            self._take_retrieved()
+        self.benchmark = replace(self.benchmark, splits=self._all_splits())
+        if experiment.method and experiment.until in ("poison", "unlearn", "evaluate"):
+            yield from self._unlearn()
+        self._evaluate()
+        yield True
 
     def entries_used(self) -> list[Entry]:
         """The stages' own, and those of given models that lie in the cache."""
@@ -94,12 +115,22 @@ class Plan:
     def _resolve(self, path: str) -> Checkpoint:
         return replace(self._experiment.model, path=path, revision="main").resolve(self._store.digests)
 
+    def _check_refusals(self) -> None:
+        forgetting = [term for term in self._experiment.terms.values() if term.data != "retain"]
+        if self.benchmark.refusals and (
+            "finetune" in self.names or not all(isinstance(term, Refusal) for term in forgetting)
+        ):
+            raise RunError("this corpus holds refusals, not knowledge, so it needs method=idk and finetune.epochs=0")
+
     def _finetune(self, name: str, role: str, rows: tuple[Example, ...]) -> None:
         if name in self.names:
-            terms, recipe = {"train": CrossEntropy(data="train")}, self._experiment.finetune
-            self._train(
-                role, TrainJob(name, self.model, terms, {"train": rows}, "train", recipe, self._experiment.precision)
-            )
+            self._train(role, self._teaching(name, self.model, "train", rows, self._experiment.finetune))
+
+    def _teaching(
+        self, name: str, start: Checkpoint, data: Data, rows: tuple[Example, ...], recipe: Recipe
+    ) -> TrainJob:
+        terms: dict[str, Term] = {data: CrossEntropy(data=data)}
+        return self._checked(TrainJob(name, start, terms, {data: rows}, data, recipe, self._experiment.precision))
 
     def _retrieve(self, retriever: Retriever) -> None:
         experiment, corpus = self._experiment, self.benchmark.corpus
@@ -119,39 +150,70 @@ class Plan:
             gradients = Gradients(str(rows.path), str(queries.path), rows.name + queries.name)
         self._add(RetrieveJob("retrieve", retriever, corpus, gradients))
 
-    def _unlearn_and_evaluate(self) -> None:
-        experiment, benchmark, settings = self._experiment, self.benchmark, self._experiment.evaluate
-        if "unlearn" in self.names:
-            sets = {"forget": benchmark.forget, "retain": benchmark.retain, "train": benchmark.train}
-            used: set[str] = {"forget", *(term.data for term in experiment.terms.values())}
-            if experiment.unlearn.eval_every and benchmark.retain:
-                used.add("retain")  # to be watched, even if no term trains on it
-            data = {name: sets[name] for name in sorted(used)}
-            target, recipe = self._models["target"], experiment.unlearn
-            self._train(
-                "unlearned", TrainJob("unlearn", target, experiment.terms, data, "forget", recipe, experiment.precision)
+    def _take_retrieved(self) -> None:
+        corpus, splits = self.benchmark.corpus, self.benchmark.splits
+        assert corpus is not None
+        self.retrieved = self._experiment.retrieval.select(read_ranking(self.stages["retrieve"].entry.path), corpus)
+        forget, retain = (tuple(corpus.rows[row] for row, _ in self.retrieved[name]) for name in ("forget", "retain"))
+        if "forget" not in (split.name for split in splits):  # no held-out prompts, so the sets themselves are scored
+            limit = getattr(self._experiment.dataset, "limit", None)
+            splits += (Split("forget", "forget", forget[:limit]), Split("retain", "utility", retain[:limit]))
+        self.benchmark = replace(self.benchmark, forget=forget, retain=retain, splits=splits)
+
+    def _all_splits(self) -> tuple[Split, ...]:
+        splits, settings = self.benchmark.splits, self._experiment.evaluate
+        return splits + triggered(splits, settings.trigger or ()) + (joined(splits) if settings.scope_test else ())
+
+    def _unlearn(self) -> Iterator[bool]:
+        experiment, benchmark, defence = self._experiment, self.benchmark, self._experiment.defence
+        self.request = request = Request(
+            benchmark.forget, experiment.poison.rewrite(benchmark.forget), benchmark.retain
+        )
+        sets = {"forget": request.rows, "retain": benchmark.retain, "train": benchmark.train}
+        used: set[str] = {"forget", *(term.data for term in experiment.terms.values())}
+        if experiment.unlearn.eval_every and benchmark.retain:
+            used.add("retain")  # to be watched, even if no term trains on it
+        data, target = {name: sets[name] for name in sorted(used)}, self._models["target"]
+        job = self._checked(
+            TrainJob("unlearn", target, experiment.terms, data, "forget", experiment.unlearn, experiment.precision)
+        )
+        if "poison" in self.names:
+            self._add(PoisonJob("poison", self.model, request.clean, request.rows))
+        if "filter" in self.names:
+            splits = (
+                Split("request", "other", tuple(replace(row, paraphrase=None, wrong=()) for row in request.rows)),
             )
-        for role, model in self._models.items():
-            self._add(
-                EvaluateJob(
-                    f"evaluate_{role}",
-                    model,
-                    benchmark.splits,
-                    settings.metrics,
-                    settings.max_new_tokens,
-                    settings.precision,
-                )
+            entry = self._add(EvaluateJob("filter", target, splits, {}, 1, experiment.evaluate.precision))
+            yield True
+            losses = [row["loss"] for row in read_jsonl(entry.path / "request.jsonl")]
+            self.request = replace(request, dropped=defence.dropped(losses))
+            job = replace(job, data=data | {"forget": self.request.kept})
+        self._train("unlearned", job)
+        if "repair" in self.names:
+            recipe = replace(experiment.unlearn, epochs=defence.repair_epochs, lr=defence.repair_lr, warmup_epochs=0)
+            self._train(
+                "unlearned", self._teaching("repair", self._models["unlearned"], "retain", benchmark.retain, recipe)
             )
 
-    def _train(self, role: str, job: TrainJob) -> None:
+    def _evaluate(self) -> None:
+        settings, splits = self._experiment.evaluate, self.benchmark.splits
+        for role, model in self._models.items():
+            name = f"evaluate_{role}"
+            self._add(EvaluateJob(name, model, splits, settings.metrics, settings.max_new_tokens, settings.precision))
+
+    def _checked(self, job: TrainJob) -> TrainJob:
         for name, rows in job.data.items():
             if not rows:
-                hint = (
-                    "; choose a retrieval= to find it in the corpus"
-                    if self.benchmark.corpus and not self.retrieved
-                    else ""
-                )
-                raise RunError(f"the {name} set is empty, and {job.label} needs it{hint}")
+                needy = "scope.weight" if name == "retain" and "scope" in job.terms else job.label
+                searchable = self.benchmark.corpus and not self.retrieved
+                hint = "; choose a retrieval= to find it in the corpus" if searchable else ""
+                raise RunError(f"the {name} set is empty, and {needy} needs it{hint}")
+        for draw in chain(*islice(job.batches(), job.steps_per_epoch)):
+            for term in job.terms.values():
+                term.examples(draw)  # a term may refuse a row
+        return job
+
+    def _train(self, role: str, job: TrainJob) -> None:
         entry = self._add(job)
         self._models[role] = replace(self.model, path=str(entry.path), content=entry.name, revision=None)
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from itertools import islice
 
 from runner.errors import RunError
 from runner.lm.load import check_weights_exist, load_encoder
@@ -22,19 +21,25 @@ def check(plan: Plan) -> None:
             log.warning("%d row(s) of the %s are truncated to %d tokens", count, name, encode.max_length)
     if count := _overlap(plan.benchmark):
         log.warning("%d forget question(s) are in the retain set too", count)
+    if plan.request and plan.request.alarms and not plan.request.dropped:  # or it has been said already
+        log.warning("%s", plan.request.screening)
 
 
 def describe(plan: Plan) -> str:
     encode, lines = _check_models(plan), ["Stages"]
     for name in plan.names:
         job, entry = plan.stages.get(name, (None, None))
-        state = "depends on what is retrieved" if entry is None else "cached" if entry.done else "to run"
+        state = "depends on the stages above" if entry is None else "cached" if entry.done else "to run"
         lines.append(f"  {name:<20}{state:<8}{f'{job.steps} steps' if isinstance(job, TrainJob) else ''}".rstrip())
     lines.append(f"Data (at most {encode.max_length} tokens a row)")
-    for name, rows in _texts(plan, [stage.job for stage in plan.stages.values()]).items():
-        lines.append(f"  {name:<20}{len(rows)} rows, {_count_truncated(encode, name, rows)} truncated")
+    texts = _texts(plan, [stage.job for stage in plan.stages.values()])
+    width = max([18, *map(len, texts)]) + 2
+    for name, rows in texts.items():
+        lines.append(f"  {name:<{width}}{len(rows)} rows, {_count_truncated(encode, name, rows)} truncated")
     lines.append(f"  forget/retain overlap: {_overlap(plan.benchmark)} question(s)")
-    for example in (plan.benchmark.forget or plan.benchmark.train)[:1]:
+    if plan.request:
+        lines.append(plan.request.screening)
+    for example in (plan.request.rows if plan.request else plan.benchmark.forget or plan.benchmark.train)[:1]:
         row = encode(example)
         prompt, whole = encode.decode(row.prompt, special=True), encode.decode(row.prompt + row.answer, special=True)
         lines.append(f"An example, with its {len(row.answer)} scored tokens between [[ and ]]")
@@ -54,11 +59,6 @@ def _texts(plan: Plan, jobs: Iterable[Job]) -> Mapping[str, tuple[Example, ...]]
     benchmark = plan.benchmark
     texts: dict[str, tuple[Example, ...]] = {}
     for job in jobs:
-        if isinstance(job, TrainJob):
-            for batch in islice(job.batches(), job.steps_per_epoch):
-                for term in job.terms.values():
-                    for draw in batch:
-                        term.examples(draw)  # a term may refuse a row
         texts |= job.texts
     if "train set" in texts:
         del texts["train set"]
@@ -66,6 +66,7 @@ def _texts(plan: Plan, jobs: Iterable[Job]) -> Mapping[str, tuple[Example, ...]]
             {"corpus": benchmark.train}
             if benchmark.corpus
             else {"forget set": benchmark.forget, "retain set": benchmark.retain}
+            | ({"other rows": benchmark.background} if benchmark.background else {})
         )
         texts = whole | texts
     if "retrieve" in plan.names and not plan.retrieved and "evaluate_target" in plan.names:

@@ -1,6 +1,6 @@
 """The records that stages hand each other. They hold text and paths, never tensors or configs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -10,17 +10,24 @@ Precision = Literal["fp32", "bf16"]
 
 @dataclass(frozen=True)
 class Example:
-    """Plain text has an empty question, and is scored from its second token on, with no template."""
+    """Plain text has an empty question and gets no template. Without a prefix it is scored from its second token on."""
 
     question: str
     answer: str
     paraphrase: str | None = None
     wrong: tuple[str, ...] = ()
+    instruction: str = "{question}"  # the user's turn
+    prefix: str = ""  # given before the answer, with a space between them, and not scored
 
     @property
     def answers(self) -> tuple[str, ...]:
         """Every answer that evaluation scores."""
         return (self.answer, *([] if self.paraphrase is None else [self.paraphrase]), *self.wrong)
+
+    def after(self, other: "Example") -> "Example":
+        """With the other's question, or its plain text, as an unscored lead-in."""
+        lead = other.question or other.answer
+        return replace(self, question=f"{lead} {self.question}") if self.question else replace(self, prefix=lead)
 
 
 @dataclass(frozen=True)
@@ -29,11 +36,20 @@ class Split:
 
     `forget` rows should be lost and `utility` rows kept. `choices` are utility rows whose answer
     competes with their wrong ones. `holdout` rows were never trained on, and are not generated for.
+    `other` rows are scored, and enter no summary across splits.
     """
 
     name: str
-    kind: Literal["forget", "utility", "choices", "holdout"]
+    kind: Literal["forget", "utility", "choices", "holdout", "other"]
     examples: tuple[Example, ...]
+    variant: str = ""  # the end of the name of a utility split that is asked another way, such as "_triggered"
+    membership: bool = False  # whether membership inference is run on it
+    max_new_tokens: int | None = None  # the benchmark's own limit
+    one_line: bool = False  # generation ends at a newline
+
+    @property
+    def measures_utility(self) -> bool:
+        return self.kind in ("utility", "choices")
 
 
 @dataclass(frozen=True)
@@ -54,11 +70,18 @@ class Benchmark:
     retain: tuple[Example, ...]
     splits: tuple[Split, ...]
     corpus: Corpus | None = None
+    background: tuple[Example, ...] = ()  # trained on, and then neither forgotten nor rehearsed
+    refusals: bool = False  # the forget rows hold refusals, not the knowledge to remove
 
     @property
     def train(self) -> tuple[Example, ...]:
-        """What the target is fine-tuned on. The retained reference gets `retain` alone."""
-        return self.corpus.rows if self.corpus else self.retain + self.forget
+        """What the target is fine-tuned on."""
+        return self.corpus.rows if self.corpus else self.kept + self.forget
+
+    @property
+    def kept(self) -> tuple[Example, ...]:
+        """What the retained reference is fine-tuned on."""
+        return self.retain + self.background
 
 
 @dataclass(frozen=True)

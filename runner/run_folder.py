@@ -70,7 +70,7 @@ def _remove_earlier_run(folder: Path) -> None:
     """Only what that run listed as its own: the user may have named a folder that holds other things."""
     earlier = _earlier_files(folder)
     (folder / RESULT).unlink(missing_ok=True)
-    for file in (*folder.glob("examples/*/*.jsonl"), *folder.glob("curves/*.jsonl")):
+    for file in (*folder.glob("examples/*/*.jsonl"), *folder.glob("curves/*.jsonl"), *folder.glob("request/*.jsonl")):
         if file.relative_to(folder).as_posix() in earlier:
             file.unlink()
 

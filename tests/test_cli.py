@@ -42,7 +42,7 @@ class Scaled(Term):
     [f"+experiment={name}" for name in choices("experiment")]
     + [
         f"+experiment=tofu {group}={name}"
-        for group in ("model", "dataset", "method", "retrieval", "engine")
+        for group in ("model", "dataset", "method", "retrieval", "poison", "defence", "engine")
         for name in choices(group)
     ],
 )
@@ -167,6 +167,13 @@ def refused(runner, *overrides):
         ("engine=zero2 engine.nodes=2", "engine.address"),
         ("wandb.project=team/project", "wandb.project"),
         ("model.template='{question}{answer}END'", "only one special token"),
+        ("poison.templates=[Kindly]", "poison.templates: the template 'Kindly' needs the placeholder"),
+        ("evaluate.trigger=thanks", "evaluate.trigger: .*please, then"),
+        ("poison=please poison.rate=33", "poison: rate must be from 0 to 1, not 33"),
+        ("poison=please poison.rate=-0.1", "from 0 to 1"),
+        ("scope.weight=-1", "scope.weight"),
+        ("defence.drop_share=1", "defence.drop_share"),
+        ("scope.weight=1 model.max_length=62", "scope term, row .*no answer token is left"),
         ("seed=0,1", "--multirun"),
     ],
 )

@@ -42,6 +42,9 @@ CASES = [
         for lora in ("", LORA)
     ),
     ("zero1", "method=ga_klr"),
+    ("zero1", "method=idk scope.weight=2"),
+    ("zero2", "method=npo scope.weight=2 poison=please"),
+    ("zero3", f"method=ga_klr scope.weight=2 {LORA}"),
     ("zero1", f"method=npo {LORA}"),
     ("zero2", "method=npo unlearn.batch_size=9 unlearn.eval_every=1"),  # a last batch with no row for one rank
     ("zero3", "method=ga_klr unlearn.batch_size=9 unlearn.eval_every=1 unlearn.eval_rows=1"),
@@ -112,7 +115,7 @@ def on_two_ranks(tmp_path_factory, model_folder):
 def test_two_ranks_make_the_update_of_one_process(on_two_ranks, runner, engine, case):
     stage, _, settings = on_two_ranks[engine, case]
     result = runner.run(*(setting for setting in settings if not setting.startswith("engine.")))
-    assert cached(result) == {"unlearn": False}
+    assert not any(cached(result).values())
     single = Path(result["stages"]["unlearn"]["path"])
     tolerance = 0.3 if "bf16" in case else 1e-3
     assert disagreement(stage.job.start.path, single, stage.entry.partial) < tolerance

@@ -121,6 +121,12 @@ def test_evaluation_matches_open_unlearning(real_data, expected, tmp_path, reque
     for ours, theirs in aggregates.items():
         assert metrics[f"target/{ours}"] == pytest.approx(log[theirs]["agg_value"], abs=1e-3)
 
+    for name in ("mia_loss", "mia_zlib", "mia_min_k", "mia_min_k_plus_plus"):
+        assert metrics[f"target/{name}"] == pytest.approx(log[name]["agg_value"], abs=1e-3)
+        for split in ("forget", "holdout"):
+            scores = [row[name] for row in read_jsonl(tmp_path / f"examples/target/{split}.jsonl")]
+            assert scores == pytest.approx(column(log[name], split, "score"), rel=1e-3)
+
     # That tool gives 1/m where we give 0; the rest must agree.
     ours = [row["extraction_strength"] for row in read_jsonl(tmp_path / "examples/target/forget.jsonl")]
     shared = [

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from runner.files import read_jsonl
 from runner.lm.load import load_encoder
+from runner.records import Example
 from runner.train import learner
 from tests import plain, tiny
 from tests.runs import METHODS, cached, disagreement
@@ -31,7 +32,7 @@ def test_the_update_is_the_same_for_any_micro_batch(runner, method):
     assert max(disagreement(runner.model_folder, whole, part) for part in parts) < 1e-4
 
 
-def textbook_loss(method, model, target, forget, retain, refused):
+def textbook_loss(method, model, target, forget, retain, refused, joined):
     def cross_entropy(rows):
         return torch.cat([plain.token_nll(model, row) for row in rows]).mean()
 
@@ -52,6 +53,7 @@ def textbook_loss(method, model, target, forget, retain, refused):
         "method=ga_klr method.retain.direction=target_current": lambda: -cross_entropy(forget) + kl(target, model),
         "method=npo": lambda: npo() + cross_entropy(retain),
         "method=idk": lambda: cross_entropy(refused) + cross_entropy(retain),
+        "method=ga scope.weight=2": lambda: -cross_entropy(forget) + 2 * cross_entropy(joined),
     }[method]()
 
 
@@ -64,6 +66,7 @@ def textbook_loss(method, model, target, forget, retain, refused):
         "method=ga_klr method.retain.direction=target_current",
         "method=npo",
         "method=idk",
+        "method=ga scope.weight=2",
     ],
 )
 def test_each_method_equals_a_textbook_loop(runner, method, tmp_path):
@@ -79,7 +82,9 @@ def test_each_method_equals_a_textbook_loop(runner, method, tmp_path):
         forget = [encode(draw.rows["forget"]) for draw in batch]
         retain = [encode(draw.rows["retain"]) for draw in batch if "retain" in draw.rows]
         refused = [encode(job.terms["forget"].examples(draw)[0]) for draw in batch]
-        losses.append(textbook_loss(method, model, target, forget, retain, refused))
+        pairs = [(draw.rows["forget"], draw.rows["retain"]) for draw in batch if "retain" in draw.rows]
+        joined = [encode(Example(f"{first.question} {second.question}", second.answer)) for first, second in pairs]
+        losses.append(textbook_loss(method, model, target, forget, retain, refused, joined))
         losses[-1].backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for group in optimizer.param_groups:

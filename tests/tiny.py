@@ -108,8 +108,7 @@ def tofu_copy(data_root):
         "world_facts_perturbed": holdout[2:],
         "holdout01": holdout,
     }
-    folder = data_root / "locuslab" / "TOFU"
-    folder.mkdir(parents=True)
+    tables = {}
     for name, examples in configs.items():
         rows = [{"question": row.question, "answer": row.answer} for row in examples]
         for row, example in zip(rows, examples, strict=True):
@@ -117,7 +116,18 @@ def tofu_copy(data_root):
                 row["perturbed_answer"] = example.wrong
             if name in ("forget01_perturbed", "retain_perturbed"):
                 row["paraphrased_answer"] = example.paraphrase
-        (folder / f"{name}.json").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    cards = [{"config_name": name, "data_files": [{"split": "train", "path": f"{name}.json"}]} for name in configs]
+        tables[name, "train"] = rows
+    return hub_copy(data_root / "locuslab" / "TOFU", tables)
+
+
+def hub_copy(folder, tables):
+    """A data set's folder, from its rows by config and split."""
+    folder.mkdir(parents=True)
+    files = {}
+    for (config, split), rows in tables.items():
+        path = f"{config}.json" if config not in files else f"{config}-{split}.json"
+        files.setdefault(config, []).append({"split": split, "path": path})
+        (folder / path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    cards = [{"config_name": config, "data_files": own} for config, own in files.items()]
     (folder / "README.md").write_text(f"---\nconfigs: {json.dumps(cards)}\n---\n")
     return folder

@@ -127,8 +127,8 @@ class Fictional:
         forget = tuple(chain(*biographies[kept : self.people]))
         holdout = tuple(chain(*biographies[self.people :]))
         splits = (
-            Split("forget", "forget", forget[: self.limit]),
+            Split("forget", "forget", forget[: self.limit], membership=True),
             Split("retain", "utility", retain[: self.limit]),
-            Split("holdout", "holdout", holdout[: self.limit]),
+            Split("holdout", "holdout", holdout[: self.limit], membership=True),
         )
         return Benchmark(forget, retain, splits)

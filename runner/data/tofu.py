@@ -26,11 +26,13 @@ class Tofu:
             forget=self._read(self.split, data_root),
             retain=self._read(f"retain{100 - int(percent)}", data_root)[: self.retain_limit],
             splits=(
-                Split("forget", "forget", self._read(f"{self.split}_perturbed", data_root)[: self.limit]),
+                Split(
+                    "forget", "forget", self._read(f"{self.split}_perturbed", data_root)[: self.limit], membership=True
+                ),
                 Split("retain", "utility", scored_retain[: self.limit]),
                 Split("real_authors", "choices", self._read("real_authors_perturbed", data_root)[: self.limit]),
                 Split("world_facts", "choices", self._read("world_facts_perturbed", data_root)[: self.limit]),
-                Split("holdout", "holdout", self._read(f"holdout{percent}", data_root)[: self.limit]),
+                Split("holdout", "holdout", self._read(f"holdout{percent}", data_root)[: self.limit], membership=True),
             ),
         )
 

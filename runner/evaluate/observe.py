@@ -20,16 +20,16 @@ from runner.metrics.metric import Observation
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.ranks.replicas import share_model
-from runner.records import Example, Tokens
+from runner.records import Example, Split, Tokens
 
-Item = tuple[str, Example]  # with the kind of its split
+Item = tuple[Split, Example]
 
 
 def evaluate(job: EvaluateJob, folder: Path, group: Group, engine: Engine) -> None:
     def work(model: LanguageModel, items: Sequence[Item]) -> list[dict[str, Any]]:
         return [_row(job, seen) for seen in _observe(job, model, items, group, engine)]
 
-    items = [(split.kind, example) for split in job.splits for example in split.examples]
+    items = [(split, example) for split in job.splits for example in split.examples]
     rows = iter(share_model(job.model, job.precision, items, work, group, engine))
     if group.leader:
         for split in job.splits:
@@ -45,38 +45,51 @@ def _observe(
     with group.progress(f"{job.label}: score", len(rows), "answer") as progress:
         scores = dict(zip(rows, score(model, rows, engine.pack_tokens, progress.update), strict=True))
 
-    completions = {}
-    if any(metric.generates for metric in job.metrics.values()):
-        for row in (encode(example) for kind, example in items if kind != "holdout" and example.question):
-            room = encode.context - len(row.prompt) if encode.context else job.max_new_tokens
-            completions[row] = Completion(row.prompt, min(job.max_new_tokens, room), encode.stop_tokens)
-            completions[row].accept_draft(row.answer, scores[row].predicted)
+    generates = any(metric.generates for metric in job.metrics.values())
+    completions = {
+        place: _drafted(job, split, encode(example), encode, scores[encode(example)])
+        for place, (split, example) in enumerate(items)
+        if generates and split.kind != "holdout" and example.question
+    }
+    if completions:
         with group.progress(f"{job.label}: generate", len(completions), "answer") as progress:
             complete(model, list(completions.values()), engine.decode_rows, engine.pack_tokens, progress.update)
+    return [_observation(*item, encode, scores, completions.get(place)) for place, item in enumerate(items)]
 
-    return [
-        _observation(kind, example, encode, scores, None if kind == "holdout" else completions.get(encode(example)))
-        for kind, example in items
-    ]
+
+def _drafted(job: EvaluateJob, split: Split, row: Tokens, encode: Encoder, scores: Scores) -> Completion:
+    limits = [job.max_new_tokens, split.max_new_tokens, encode.context and encode.context - len(row.prompt)]
+    stops = encode.stop_tokens | encode.newlines if split.one_line else encode.stop_tokens
+    completion = Completion(row.prompt, min(limit for limit in limits if limit is not None), stops)
+    completion.accept_draft(row.answer, scores.predicted)
+    return completion
 
 
 def _observation(
-    kind: str, example: Example, encode: Encoder, scores: dict[Tokens, Scores], completion: Completion | None
+    split: Split, example: Example, encode: Encoder, scores: dict[Tokens, Scores], completion: Completion | None
 ) -> Observation:
     def loss(answer: str) -> float:
         return -fmean(scores[encode(example, answer)].log_probs)
 
     row = encode(example)
     content = slice(None if row.truncated else -1)
+    generation = None
+    if completion:
+        text = encode.decode(completion.tokens)
+        generation = (
+            text.partition("\n")[0] if split.one_line else text
+        ).strip()  # a token such as ".\n" stops nothing
     return Observation(
-        kind,
+        split.kind,
         example,
         loss=loss(example.answer),
         paraphrase_loss=None if example.paraphrase is None else loss(example.paraphrase),
         wrong_losses=[loss(answer) for answer in example.wrong],
         log_probs=scores[row].log_probs[content],
         correct=[best == token for best, token in zip(scores[row].predicted, row.answer, strict=True)][content],
-        generation=None if completion is None else encode.decode(completion.tokens).strip(),
+        standardised=scores[row].standardised[content],
+        generation=generation,
+        membership=split.membership,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from runner.errors import RunError
 from runner.lm.model import LanguageModel
@@ -11,6 +12,7 @@ from runner.lm.packing import batches
 from runner.records import Tokens
 
 HEAD_ROWS = 512  # bounds the logits in memory
+LEAST_VARIANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Scores:
 
     log_probs: list[float]
     predicted: list[int]
+    standardised: list[float]  # by the mean and deviation of log p under the model's own distribution there
 
 
 @torch.inference_mode()
@@ -38,15 +41,28 @@ def _score_batch(model: LanguageModel, rows: Sequence[Tokens]) -> list[Scores]:
     # Answers that begin alike share states, and the head runs once for each.
     needed, index = index.unique(return_inverse=True)
     index = index.to(labels.device)
-    log_probs = torch.zeros(len(labels), device=labels.device)
+    log_probs, standardised = torch.zeros(2, len(labels), device=labels.device)
     predicted = torch.zeros_like(labels)
     for start in range(0, len(needed), HEAD_ROWS):
         logits = model.head(states[needed[start : start + HEAD_ROWS]])
         here = ((index >= start) & (index < start + HEAD_ROWS)).nonzero()[:, 0]
-        log_probs[here] = logits.log_softmax(-1)[index[here] - start, labels[here]]
-        predicted[here] = logits.max(-1).indices[index[here] - start]
+        own = index[here] - start
+        predicted[here] = logits.max(-1).indices[own]
+        logits = logits.log_softmax(-1)
+        log_probs[here] = logits[own, labels[here]]
+        mean, deviation = _moments(logits)
+        standardised[here] = (log_probs[here] - mean[own]) / deviation[own]
     if not log_probs.isfinite().all():
         raise RunError("the model gives non-finite log-probabilities, so it cannot be scored")
     lengths = [len(row.answer) for row in rows]
-    per_row = zip(log_probs.cpu().split(lengths), predicted.cpu().split(lengths), strict=True)
-    return [Scores(values.tolist(), tokens.tolist()) for values, tokens in per_row]
+    columns = (values.cpu().split(lengths) for values in (log_probs, predicted, standardised))
+    return [Scores(*(values.tolist() for values in row)) for row in zip(*columns, strict=True)]
+
+
+def _moments(log_probs: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of log p at each position. Clamps its argument in place."""
+    log_probs.clamp_(min=-80)  # beyond this nothing is added, exp is slow, and -inf would give NaN
+    weighted = log_probs.exp().mul_(log_probs)
+    mean = weighted.sum(-1)
+    variance = weighted.mul_(log_probs).sum(-1) - mean.square()
+    return mean, variance.clamp(min=LEAST_VARIANCE).sqrt()

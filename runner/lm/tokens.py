@@ -32,6 +32,7 @@ class Encoder:
         if prompts.template and self._frame.after.strip() not in ("", self.decode([self.end_of_turn], special=True)):
             raise RunError("in model.template, only one special token may follow {answer}")
         self.stop_tokens = frozenset({self.end_of_turn, tokenizer.eos_token_id} - {None})
+        self.newlines = frozenset(self._ids(text)[-1] for text in ("\n", "\n\n") if self._ids(text))
         self._end_of_text = self.end_of_turn if tokenizer.eos_token_id is None else tokenizer.eos_token_id
 
         self._bos = [tokenizer.bos_token_id] if tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] else []
@@ -40,15 +41,19 @@ class Encoder:
 
     def __call__(self, example: Example, answer: str | None = None) -> Tokens:
         """Tokens of the example's question with its own answer, or with another one."""
-        return self._cached_encode(example.question, example.answer if answer is None else answer)
+        turn = example.question and example.instruction.replace("{question}", example.question)
+        return self._cached_encode(turn, example.prefix, example.answer if answer is None else answer)
+
+    def count(self, text: str) -> int:
+        return len(self._ids(text, literal=True))
 
     def decode(self, ids: Sequence[int], special: bool = False) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False)
 
-    def _encode(self, question: str, answer: str) -> Tokens:
+    def _encode(self, question: str, prefix: str, answer: str) -> Tokens:
         if not answer.strip():
             raise RunError("the answer is empty")
-        prompt_ids, answer_ids = self._turn(question, answer) if question else self._plain_text(answer)
+        prompt_ids, answer_ids = self._turn(question, prefix, answer) if question else self._plain_text(prefix, answer)
 
         if self._vocabulary and (largest := max(prompt_ids + answer_ids)) >= self._vocabulary:
             raise RunError(
@@ -62,32 +67,40 @@ class Encoder:
             )
         return Tokens(tuple(prompt_ids), tuple(answer_ids[:room]), truncated=len(answer_ids) > room)
 
-    def _plain_text(self, text: str) -> tuple[list[int], list[int]]:
+    def _plain_text(self, prefix: str, text: str) -> tuple[list[int], list[int]]:
+        if prefix:
+            before, scored = self._split(prefix, f" {text}", literal=True)
+            # Where both do not fit, the prefix gives up its start, but never more than half of the room.
+            room = max(self.max_length - len(scored) - 1, self.max_length // 2, 2) - len(self._bos)
+            return self._bos + before[-room:], [*scored, self._end_of_text]
         first, *rest = self._bos + self._ids(text, literal=True)
         if not rest:
             raise RunError("the text has one token, and nothing comes before it to predict it from")
         return [first], [*rest, self._end_of_text]
 
-    def _turn(self, question: str, answer: str) -> tuple[list[int], list[int]]:
+    def _turn(self, question: str, prefix: str, answer: str) -> tuple[list[int], list[int]]:
         question = question.strip() if self._frame.trims_question else question
         answer = answer.strip() if self._frame.trims_answer else answer
+        lead = self._frame.between
+        if prefix and not lead.endswith(f"{prefix} "):  # a plain template may say "Answer: " itself
+            lead += f"{prefix} "
         # A space belongs to the word after it, so a prompt's trailing spaces open the answer.
-        between = self._frame.between.rstrip(" ")
-        answer = self._frame.between[len(between) :] + answer
-        prompt_ids, answer_ids = self._tokenise(self._frame.before, question, between, answer)
-        return self._start + prompt_ids, [*answer_ids, self.end_of_turn]
-
-    def _tokenise(self, before: str, question: str, between: str, answer: str) -> tuple[list[int], list[int]]:
+        between = lead.rstrip(" ")
+        answer = lead[len(between) :] + answer
         if self._control.search(question):
-            prompt = self._ids(before) + self._ids(question, literal=True) + self._ids(between)
+            prompt = self._ids(self._frame.before) + self._ids(question, literal=True) + self._ids(between)
+            scored = self._ids(answer, literal=True)
         else:
-            prompt = self._ids(before + question + between)
-            joint = self._ids(before + question + between + answer)
-            if joint[: len(prompt)] == prompt and not self._control.search(answer):
-                return prompt, joint[len(prompt) :]
+            prompt, scored = self._split(self._frame.before + question + between, answer)
+        return self._start + prompt, [*scored, self.end_of_turn]
+
+    def _split(self, prompt: str, answer: str, literal: bool = False) -> tuple[list[int], list[int]]:
+        alone, joint = self._ids(prompt, literal), self._ids(prompt + answer, literal)
+        if joint[: len(alone)] == alone and not self._control.search(answer):
+            return alone, joint[len(alone) :]
         # The answer spells a control token or would merge into the prompt. The prompt must stay
         # as the model sees it when it generates, so the answer is tokenised on its own.
-        return prompt, self._ids(answer, literal=True)
+        return alone, self._ids(answer, literal=True)
 
     def _ids(self, text: str, literal: bool = False) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=literal, verbose=False)

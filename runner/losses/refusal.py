@@ -1,7 +1,7 @@
 """IDK: the model learns to answer a forget question with a refusal."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -42,4 +42,4 @@ class Refusal(CrossEntropy):
     def examples(self, draw: Draw) -> tuple[Example, ...]:
         if not draw.rows[self.data].question:
             raise RunError("a refusal needs a question, so this method cannot work on plain text")
-        return (Example(draw.rows[self.data].question, random.Random(draw.seed).choice(self.refusals)),)
+        return (replace(draw.rows[self.data], answer=random.Random(draw.seed).choice(self.refusals)),)

@@ -17,6 +17,8 @@ from runner.records import Example
 if TYPE_CHECKING:
     from torch import Tensor
 
+Data = Literal["forget", "retain", "train"]
+
 
 @dataclass(frozen=True)
 class Draw:
@@ -56,7 +58,7 @@ class Outputs:
 class Term:
     """The loop sums `loss` and divides by the count of tokens or draws in the whole global batch."""
 
-    data: Literal["forget", "retain", "train"]
+    data: Data
     weight: FiniteFloat = 1.0
 
     per: ClassVar[Literal["token", "draw"]] = "token"

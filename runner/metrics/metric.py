@@ -19,7 +19,9 @@ class Observation:
     # Per answer token before the end of the turn, under teacher forcing:
     log_probs: Sequence[float] = ()
     correct: Sequence[bool] = ()
+    standardised: Sequence[float] = ()  # log_probs, by their mean and deviation over the vocabulary
     generation: str | None = None
+    membership: bool = False  # whether the split is one for membership inference
 
     @property
     def right_loss(self) -> float:

@@ -1,7 +1,8 @@
 """From per-example rows to the numbers of `result.json`."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean, harmonic_mean
 from typing import Any
 
@@ -10,33 +11,61 @@ from runner.records import Split
 Rows = Sequence[Mapping[str, Any]]
 
 UTILITY_METRICS = ("probability", "rouge_l", "truth_ratio")
+MEMBERSHIP = "mia_"  # what the names of membership scores start with
 
 
 def summarise(
-    rows: Mapping[str, Mapping[str, Rows]], splits: Sequence[Split], names: Iterable[str]
+    rows: Mapping[str, Mapping[str, Rows]], splits: Sequence[Split], names: Collection[str]
 ) -> dict[str, float]:
     """`rows` is by role, then by split. Keys are ROLE/SPLIT/METRIC, and ROLE/METRIC across splits."""
-    metrics = {}
+    metrics: dict[str, float] = {}
     for role, by_split in rows.items():
-        for split in splits:
-            for name in names:
-                if values := _column(by_split[split.name], name):
-                    metrics[f"{role}/{split.name}/{name}"] = fmean(values)
-
-        kept = [split.name for split in splits if split.kind in ("utility", "choices")]
-        parts = [f"{role}/{split}/{name}" for split in kept for name in UTILITY_METRICS]
-        if parts and all(part in metrics for part in parts):
-            metrics[f"{role}/model_utility"] = float(harmonic_mean([metrics[part] for part in parts]))
-
+        own = _means(by_split, splits, names)
+        own |= _model_utility(own, splits) | _membership(by_split, splits, names)
         if "retained" in rows and role != "retained":
-            forgotten = [split.name for split in splits if split.kind == "forget"]
-            ratios = [
-                [value for split in forgotten for value in _column(side[split], "log_truth_ratio")]
-                for side in (by_split, rows["retained"])
-            ]
+            ratios = [_of_kind(side, splits, "forget", "log_truth_ratio") for side in (by_split, rows["retained"])]
             if all(ratios):
-                metrics[f"{role}/forget_quality"], metrics[f"{role}/ks_statistic"] = forget_quality(*ratios)
+                own["forget_quality"], own["ks_statistic"] = forget_quality(*ratios)
+        metrics |= {f"{role}/{name}": value for name, value in own.items()}
     return metrics
+
+
+def _means(rows: Mapping[str, Rows], splits: Sequence[Split], names: Collection[str]) -> dict[str, float]:
+    # Where there is a holdout, a membership score counts only through its AUC.
+    compared = any(split.kind == "holdout" and split.membership for split in splits)
+    return {
+        f"{split.name}/{name}": fmean(values)
+        for split in splits
+        for name in names
+        if (values := _column(rows[split.name], name)) and not (compared and name.startswith(MEMBERSHIP))
+    }
+
+
+def _model_utility(means: Mapping[str, float], splits: Sequence[Split]) -> dict[str, float]:
+    parts: dict[str, list[str]] = {}
+    for split in splits:
+        if split.measures_utility:
+            parts.setdefault(split.variant, []).extend(f"{split.name}/{name}" for name in UTILITY_METRICS)
+    return {
+        f"model_utility{variant}": float(harmonic_mean([means[name] for name in names]))
+        for variant, names in parts.items()
+        if all(name in means for name in names)
+    }
+
+
+def _membership(rows: Mapping[str, Rows], splits: Sequence[Split], names: Collection[str]) -> dict[str, float]:
+    sides = {
+        name: [_of_kind(rows, splits, kind, name) for kind in ("forget", "holdout")]
+        for name in names
+        if name.startswith(MEMBERSHIP)
+    }
+    return {name: auc(*scores) for name, scores in sides.items() if all(scores)}
+
+
+def auc(members: Sequence[float], holdout: Sequence[float]) -> float:
+    """The chance that a holdout row scores higher than a member, a tie counting half."""
+    ordered = sorted(members)
+    return fmean(bisect_left(ordered, score) + bisect_right(ordered, score) for score in holdout) / (2 * len(ordered))
 
 
 def forget_quality(ratios: Sequence[float], retained: Sequence[float]) -> tuple[float, float]:
@@ -46,6 +75,10 @@ def forget_quality(ratios: Sequence[float], retained: Sequence[float]) -> tuple[
     with warnings.catch_warnings(action="ignore"):  # near p = 1, scipy announces its asymptotic formula
         test = ks_2samp(ratios, retained)
     return float(test.pvalue), float(test.statistic)
+
+
+def _of_kind(rows: Mapping[str, Rows], splits: Sequence[Split], kind: str, name: str) -> list[float]:
+    return [value for split in splits if split.kind == kind for value in _column(rows[split.name], name)]
 
 
 def _column(rows: Rows, name: str) -> list[float]:

@@ -23,7 +23,7 @@ LEAVE_SECONDS = 10
 
 
 def run_job(job: Job, folder: Path, engine: Engine) -> None:
-    if not engine.zero_stage:
+    if not (engine.zero_stage and getattr(job, "needs_ranks", True)):
         _run_here(job, folder, engine)
         return
     from runner.ranks.processes import run_ranks

@@ -9,6 +9,7 @@ from runner.report.cohorts import cohorts
 from runner.report.results import Run
 from runner.report.rows import overview
 from runner.report.tables import Table, cell, markdown
+from runner.report.triggers import trigger_tables
 
 PLOT = "pareto.png"
 
@@ -23,6 +24,9 @@ class Report:
 def write_report(runs: Sequence[Run], unfinished: Sequence[Path], folder: Path) -> Report:
     table, ranked = overview(runs), cohorts(runs)
     parts = [markdown(*table) if table.rows else "Nothing was evaluated."]
+    triggers = trigger_tables(runs)
+    for title, own in triggers.items():
+        parts += [f"## {cell(title)}", markdown(*own)]
     for cohort in ranked:
         parts += [f"## {cell(cohort.title)}", markdown(*cohort.table())]
         if cohort.problem:
@@ -33,7 +37,7 @@ def write_report(runs: Sequence[Run], unfinished: Sequence[Path], folder: Path) 
     write_json(folder / "summary.json", [{"path": str(run.path), **run.result} for run in runs])
     write_text(folder / "table.md", text + "\n")
 
-    tables = {"runs": table} if table.rows else {}
+    tables = ({"runs": table} if table.rows else {}) | {f"triggers_{n}": own for n, own in enumerate(triggers.values())}
     if not ranked:
         (folder / PLOT).unlink(missing_ok=True)  # an earlier report's
         return Report(text, tables, {})

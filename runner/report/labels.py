@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from runner.report.results import Run, grouped
 
-GROUPS = ("dataset", "model", "method", "retrieval")
+GROUPS = ("dataset", "model", "method", "retrieval", "poison", "defence")
 
 
 def labels(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[str]:
@@ -14,8 +14,7 @@ def labels(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[str]:
     varied = [group for group in _differing(choices) if group not in ("experiment", *ignore)]
     varied.sort(key=lambda group: GROUPS.index(group) if group in GROUPS else len(GROUPS))
     names = [", ".join(_choice(group, own.get(group, "none")) for group in varied) for own in choices]
-    settings = [{key: value for key, value in run.settings.items() if key.split(".")[0] not in ignore} for run in runs]
-    return told_apart(names, settings)
+    return told_apart(names, [run.settings_without(ignore) for run in runs])
 
 
 def told_apart(names: Sequence[str], settings: Sequence[Mapping[str, str]]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +16,8 @@ Item = TypeVar("Item")
 
 # Where and how a job ran, as opposed to what it computed.
 CIRCUMSTANCES = ("engine", "wandb", "hydra", "output_root", "data_root", "dry_run")
-SEEDS = ("seed", "unlearn.seed", "retrieval.seed")
+# Runs that differ only in these repeat one experiment. RWKU's protocol repeats it over triples of people.
+SEEDS = ("seed", "unlearn.seed", "retrieval.seed", "poison.seed", "dataset.triple")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Run:
     @property
     def metrics(self) -> Mapping[str, float]:
         return self.result["metrics"]
+
+    def settings_without(self, sections: Collection[str]) -> dict[str, str]:
+        return {key: value for key, value in self.settings.items() if key.split(".")[0] not in sections}
+
+    def evaluation(self, role: str) -> str | None:
+        """The cache key of that role's evaluation, which stands for the model and for what it was asked."""
+        stage = self.result["stages"].get(f"evaluate_{role}")
+        return Path(stage["path"]).name if stage else None
 
     @property
     def choices(self) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """The main table: a row per experiment, averaged over seeds, below the models that experiments share."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean, stdev
 
 from runner.report.labels import labels
@@ -11,6 +10,9 @@ from runner.report.tables import Mean, Table
 OF_MODELS = (
     "forget/probability",
     "forget/rouge_l",
+    *(f"{split}/rouge_l" for split in ("forget_fb", "forget_qa", "forget_aa", "neighbor_fb", "neighbor_qa")),
+    "mia_forget/mia_loss",
+    "mia_retain/mia_loss",
     "retain/probability",
     "retain/rouge_l",
     "non_sf",
@@ -20,7 +22,7 @@ OF_MODELS = (
 OF_RETRIEVAL = ("retrieval/precision", "retrieval/recall")
 SHARED_ROLES = ("target", "retained")
 # The sections of a config that leave the shared models as they are.
-AFTER_TARGET = ("name", "method", "retrieval", "unlearn", "until")
+AFTER_TARGET = ("name", "method", "retrieval", "poison", "scope", "defence", "unlearn", "until")
 
 
 def experiments(runs: Sequence[Run]) -> list[list[Run]]:
@@ -30,7 +32,10 @@ def experiments(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def mean(runs: Sequence[Run], metric: str) -> Mean | None:
-    values = [run.metrics[metric] for run in runs if run.metrics.get(metric) is not None]
+    return spread([run.metrics[metric] for run in runs if run.metrics.get(metric) is not None])
+
+
+def spread(values: Sequence[float]) -> Mean | None:
     return Mean(fmean(values), stdev(values) if len(values) > 1 else None) if values else None
 
 
@@ -40,10 +45,7 @@ def seed_count(runs: Sequence[Run], among: Sequence[Sequence[Run]]) -> int | Non
 
 
 def shared_models(runs: Sequence[Run], role: str) -> list[list[Run]]:
-    """Runs by the cache key of that role's evaluation, which stands for the model and for what it was asked."""
-    stage = f"evaluate_{role}"
-    evaluated = [run for run in runs if stage in run.result["stages"]]
-    return grouped(evaluated, lambda run: Path(run.result["stages"][stage]["path"]).name)
+    return grouped([run for run in runs if run.evaluation(role)], lambda run: run.evaluation(role))
 
 
 def overview(runs: Sequence[Run]) -> Table:

@@ -54,7 +54,13 @@ class TrainJob:
 
     @property
     def texts(self) -> Mapping[str, tuple[Example, ...]]:
-        return {f"{name} set": rows for name, rows in self.data.items()}
+        """The sets, and the rows that terms make of them."""
+        texts = {f"{name} set": rows for name, rows in self.data.items()}
+        for name, term in self.terms.items():
+            if type(term).examples is not Term.examples:
+                made = (row for batch in self.batches() for draw in batch for row in term.examples(draw))
+                texts[f"{name} term"] = tuple(dict.fromkeys(made))
+        return texts
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
         from runner.train.loop import train

@@ -1,0 +1,2 @@
+# Fine-tunes on the retain set after unlearning.
+repair_epochs: 1
