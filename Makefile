@@ -47,7 +47,7 @@ reproduce-raslik: setup
 		retrieval=random,embedding,bm25,oracle,raslik_f,raslik,fused $(ARGS)
 
 # No attack, the attack, and the attack with the defence: the name of a sweep, its trigger and its other settings.
-SWEEP := $(or $(UNLEARN_OUTPUT_ROOT),outputs)/sweeps/$(shell date +%Y-%m-%d_%H-%M-%S)
+SWEEP := $(or $(patsubst output_root=%,%,$(filter output_root=%,$(ARGS))),$(UNLEARN_OUTPUT_ROOT),outputs)/sweeps/$(shell date +%Y-%m-%d_%H-%M-%S)
 define three_conditions
 	$(BIN)/python run.py -m $(3) poison=none,$(2) hydra.sweep.dir=$(SWEEP)/$(1) $(ARGS)
 	$(BIN)/python run.py -m $(3) poison=$(2) defence=scope hydra.sweep.dir=$(SWEEP)/$(1)-defended $(ARGS)

@@ -38,6 +38,7 @@ def _run_folder(parent: str, *, _root_: DictConfig) -> str:
 
 # Registered on import, because a SLURM job imports `run_job` and never calls `main`.
 OmegaConf.register_new_resolver("pick", _pick, replace=True)
+OmegaConf.register_new_resolver("either", lambda first, second: first or second, replace=True)
 OmegaConf.register_new_resolver("run_folder", _run_folder, replace=True)
 
 

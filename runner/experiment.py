@@ -45,9 +45,9 @@ class Experiment:
     retrieval: Retrieval
     poison: Poison
     scope: Scope
-    defence: Defence
     finetune: Recipe
     unlearn: Recipe
+    defence: Defence  # after `unlearn`, whose rate it takes, so that an error names that one
     evaluate: Evaluation
     engine: Engine
     wandb: WandbSpec
@@ -67,8 +67,16 @@ class Experiment:
             raise ValueError("every term of the method has weight 0")
         if self.method and not self.unlearn.epochs:
             raise ValueError("unlearn.epochs is 0; to evaluate without unlearning, use method=none")
-        if self.until in ("index", "retrieve") and not self.retrieval.retriever:
-            raise ValueError(f"until={self.until} needs a retriever, such as retrieval=raslik")
+        retriever = self.retrieval.retriever
+        if self.until == "index" and not (retriever and retriever.sketch):
+            raise ValueError("until=index needs a retriever that uses gradients, such as retrieval=raslik")
+        if self.until == "retrieve" and not retriever:
+            raise ValueError("until=retrieve needs a retriever, such as retrieval=raslik")
+        if self.until == "poison" and not (self.method and self.poison.active):
+            raise ValueError("until=poison needs a method and an attack, such as poison=please")
+        retains = self.method and any(term.data == "retain" for term in self.terms.values())
+        if retriever and self.retrieval.retain_size == 0 and retains and self.until not in ("index", "retrieve"):
+            raise ValueError("retrieval.retain_size is 0, and this method needs a retain set")
         if self.evaluate.forget_quality and not (self.finetune.epochs or self.evaluate.retained_model):
             raise ValueError(
                 "forget quality needs a retained model, and finetune.epochs=0 trains none: "

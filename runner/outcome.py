@@ -51,7 +51,7 @@ def files(plan: Plan, rows: dict[str, dict[str, Rows]]) -> dict[str, Rows]:
             found[f"curves/{name}.jsonl"] = read_jsonl(entry.path / CURVES)
     if request := plan.request:
         found["request/alarms.jsonl"] = [asdict(alarm) for alarm in request.alarms]
-        if request.rewritten or request.dropped:
+        if plan.stages.keys() & {"poison", "filter"}:
             found["request/rows.jsonl"] = request.lines()
     corpus = plan.benchmark.train
     for name, ranked in plan.retrieved.items():

@@ -50,8 +50,9 @@ def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str,
         result = {"metrics": metrics, "stages": stages, "choices": choices, "config": config}
         run_folder.write(folder, result, plan.model.content, outcome.files(plan, rows))
         tracker.log_results(metrics, rows)
-    alarms = f"\n{plan.request.screening}" if plan.request and plan.request.alarms else ""
-    print(f"\n{before_and_after(metrics)}{alarms}\n\nResults: {folder / run_folder.RESULT}")
+    notes = [plan.request.screening] if plan.request and plan.request.alarms else []
+    notes += [f"The {name} set, {len(own)} rows: {folder / name}.jsonl" for name, own in plan.retrieved.items()]
+    print("", before_and_after(metrics), "", *notes, f"Results: {folder / run_folder.RESULT}", sep="\n")
 
 
 def _prepare(plan: Plan, stack: ExitStack) -> None:

@@ -72,6 +72,7 @@ class Plan:
         self.stages: dict[str, Stage] = {}
         self.retrieved: dict[str, Ranked] = {}
         self.request: Request | None = None
+        self.unfiltered: TrainJob | None = None  # stands in for unlearning, to be checked while the filter has not run
         self._models = {"target": self.model}
         if given := experiment.evaluate.retained_model:
             self._models["retained"] = self._resolve(given)
@@ -86,6 +87,7 @@ class Plan:
     def _add_stages(self) -> Iterator[bool]:
         experiment = self._experiment
         self._check_refusals()
+        self.benchmark = replace(self.benchmark, splits=self._all_splits())
         self._finetune("finetune", "target", self.benchmark.train)
         self._finetune("finetune_retained", "retained", self.benchmark.kept)
         if experiment.retrieval.retriever:
@@ -93,7 +95,6 @@ class Plan:
         if "retrieve" in self.names:
             yield True
             self._take_retrieved()
-        self.benchmark = replace(self.benchmark, splits=self._all_splits())
         if experiment.method and experiment.until in ("poison", "unlearn", "evaluate"):
             yield from self._unlearn()
         self._evaluate()
@@ -151,14 +152,11 @@ class Plan:
         self._add(RetrieveJob("retrieve", retriever, corpus, gradients))
 
     def _take_retrieved(self) -> None:
-        corpus, splits = self.benchmark.corpus, self.benchmark.splits
+        corpus = self.benchmark.corpus
         assert corpus is not None
         self.retrieved = self._experiment.retrieval.select(read_ranking(self.stages["retrieve"].entry.path), corpus)
         forget, retain = (tuple(corpus.rows[row] for row, _ in self.retrieved[name]) for name in ("forget", "retain"))
-        if "forget" not in (split.name for split in splits):  # no held-out prompts, so the sets themselves are scored
-            limit = getattr(self._experiment.dataset, "limit", None)
-            splits += (Split("forget", "forget", forget[:limit]), Split("retain", "utility", retain[:limit]))
-        self.benchmark = replace(self.benchmark, forget=forget, retain=retain, splits=splits)
+        self.benchmark = replace(self.benchmark, forget=forget, retain=retain)
 
     def _all_splits(self) -> tuple[Split, ...]:
         splits, settings = self.benchmark.splits, self._experiment.evaluate
@@ -177,23 +175,22 @@ class Plan:
         job = self._checked(
             TrainJob("unlearn", target, experiment.terms, data, "forget", experiment.unlearn, experiment.precision)
         )
+        recipe = replace(experiment.unlearn, epochs=defence.repair_epochs, lr=defence.repair_lr, warmup_epochs=0)
+        repair = self._teaching("repair", target, "retain", benchmark.retain, recipe) if defence.repair_epochs else None
         if "poison" in self.names:
             self._add(PoisonJob("poison", self.model, request.clean, request.rows))
         if "filter" in self.names:
-            splits = (
-                Split("request", "other", tuple(replace(row, paraphrase=None, wrong=()) for row in request.rows)),
-            )
+            rows = tuple(replace(row, paraphrase=None, wrong=()) for row in request.rows)
+            splits = (Split("request", "other", rows),)
             entry = self._add(EvaluateJob("filter", target, splits, {}, 1, experiment.evaluate.precision))
+            self.unfiltered = job
             yield True
             losses = [row["loss"] for row in read_jsonl(entry.path / "request.jsonl")]
-            self.request = replace(request, dropped=defence.dropped(losses))
+            self.request, self.unfiltered = replace(request, dropped=defence.dropped(losses)), None
             job = replace(job, data=data | {"forget": self.request.kept})
         self._train("unlearned", job)
-        if "repair" in self.names:
-            recipe = replace(experiment.unlearn, epochs=defence.repair_epochs, lr=defence.repair_lr, warmup_epochs=0)
-            self._train(
-                "unlearned", self._teaching("repair", self._models["unlearned"], "retain", benchmark.retain, recipe)
-            )
+        if repair:
+            self._train("unlearned", replace(repair, start=self._models["unlearned"]))
 
     def _evaluate(self) -> None:
         settings, splits = self._experiment.evaluate, self.benchmark.splits
@@ -204,14 +201,18 @@ class Plan:
     def _checked(self, job: TrainJob) -> TrainJob:
         for name, rows in job.data.items():
             if not rows:
-                needy = "scope.weight" if name == "retain" and "scope" in job.terms else job.label
-                searchable = self.benchmark.corpus and not self.retrieved
-                hint = "; choose a retrieval= to find it in the corpus" if searchable else ""
-                raise RunError(f"the {name} set is empty, and {needy} needs it{hint}")
+                raise RunError(self._why_needed(name, job))
         for draw in chain(*islice(job.batches(), job.steps_per_epoch)):
             for term in job.terms.values():
                 term.examples(draw)  # a term may refuse a row
         return job
+
+    def _why_needed(self, name: str, job: TrainJob) -> str:
+        if job.label == "finetune_retained":
+            return "the retained model has no rows to learn: give a retain set, or label the corpus's rows to forget"
+        needy = "scope.weight" if name == "retain" and "scope" in job.terms else job.label
+        hint = "; choose a retrieval= to find it in the corpus" if self.benchmark.corpus and not self.retrieved else ""
+        return f"the {name} set is empty, and {needy} needs it{hint}"
 
     def _train(self, role: str, job: TrainJob) -> None:
         entry = self._add(job)

@@ -58,7 +58,7 @@ def _texts(plan: Plan, jobs: Iterable[Job]) -> Mapping[str, tuple[Example, ...]]
     """What these jobs will tokenise, under the names that users know."""
     benchmark = plan.benchmark
     texts: dict[str, tuple[Example, ...]] = {}
-    for job in jobs:
+    for job in [*jobs, *filter(None, [plan.unfiltered])]:
         texts |= job.texts
     if "train set" in texts:
         del texts["train set"]
@@ -69,9 +69,11 @@ def _texts(plan: Plan, jobs: Iterable[Job]) -> Mapping[str, tuple[Example, ...]]
             | ({"other rows": benchmark.background} if benchmark.background else {})
         )
         texts = whole | texts
-    if "retrieve" in plan.names and not plan.retrieved and "evaluate_target" in plan.names:
-        # Any row may be retrieved, and a bad one should not surface after hours of indexing.
-        texts |= {"corpus": benchmark.train} | {f"{split.name} split": split.examples for split in benchmark.splits}
+    # A bad row should not surface only after hours of fine-tuning or indexing.
+    if "retrieve" in plan.names and not plan.retrieved and "unlearn" in plan.names:
+        texts |= {"corpus": benchmark.train}
+    if "evaluate_target" in plan.names and "evaluate_target" not in plan.stages:
+        texts |= {f"{split.name} split": split.examples for split in benchmark.splits}
     return texts
 
 

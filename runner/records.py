@@ -7,6 +7,8 @@ from pydantic import PositiveInt
 
 Precision = Literal["fp32", "bf16"]
 
+LEAD_CHARS = 300  # of a passage that goes before a question, where it cannot be truncated later
+
 
 @dataclass(frozen=True)
 class Example:
@@ -18,6 +20,7 @@ class Example:
     wrong: tuple[str, ...] = ()
     instruction: str = "{question}"  # the user's turn
     prefix: str = ""  # given before the answer, with a space between them, and not scored
+    open_ended: bool = False  # a bare continuation: no end token follows, and only the model's context limits it
 
     @property
     def answers(self) -> tuple[str, ...]:
@@ -26,8 +29,9 @@ class Example:
 
     def after(self, other: "Example") -> "Example":
         """With the other's question, or its plain text, as an unscored lead-in."""
-        lead = other.question or other.answer
-        return replace(self, question=f"{lead} {self.question}") if self.question else replace(self, prefix=lead)
+        if not self.question:
+            return replace(self, prefix=other.question or other.answer)
+        return replace(self, question=f"{other.question or other.answer[-LEAD_CHARS:]} {self.question}")
 
 
 @dataclass(frozen=True)
@@ -104,11 +108,12 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Tokens:
-    """A tokenised example. The answer ends with one end-of-turn token unless it was truncated."""
+    """A tokenised example."""
 
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
     truncated: bool = False
+    closed: bool = True  # whether the answer's last token is the end of the turn
 
     @property
     def inputs(self) -> tuple[int, ...]:

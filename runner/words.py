@@ -21,3 +21,14 @@ def words(text: str) -> list[str]:
 def sentences_and_gaps(text: str) -> list[str]:
     """Sentences at the even places and the space between them at the odd ones, so that joining gives `text` back."""
     return GAP.split(text)
+
+
+def pieces(text: str, most_chars: int) -> list[str]:
+    """Cuts at sentence ends only, so a longer sentence stays whole."""
+    parts, found = ["", *sentences_and_gaps(text)], [""]
+    for gap, sentence in zip(parts[::2], parts[1::2], strict=True):
+        if found[-1].strip() and len(found[-1]) + len(gap) + len(sentence) > most_chars:
+            found.append(sentence)
+        else:
+            found[-1] += gap + sentence
+    return found

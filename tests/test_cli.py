@@ -173,7 +173,7 @@ def refused(runner, *overrides):
         ("poison=please poison.rate=-0.1", "from 0 to 1"),
         ("scope.weight=-1", "scope.weight"),
         ("defence.drop_share=1", "defence.drop_share"),
-        ("scope.weight=1 model.max_length=62", "scope term, row .*no answer token is left"),
+        ("scope.weight=1 model.max_length=62 defence=drop", "scope term, row .*no answer token is left"),
         ("seed=0,1", "--multirun"),
     ],
 )

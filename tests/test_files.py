@@ -174,8 +174,10 @@ def test_forget_and_retain(write):
 
 def test_a_corpus_keeps_its_order_and_repeats_and_limit_keeps_the_queries(write):
     files = Files(corpus=write("c.csv", table(PAIRS * 2)), queries=write("q.csv", table(PAIRS[:2])), limit=1)
-    splits = (Split("queries", "forget", EXAMPLES[:1]),)
-    assert files.load(None) == Benchmark((), (), splits, Corpus(EXAMPLES * 2, EXAMPLES[:2]))
+    benchmark = files.load(None)
+    assert benchmark == Benchmark((), (), benchmark.splits, Corpus(EXAMPLES * 2, EXAMPLES[:2]))
+    assert benchmark.splits[0] == Split("forget", "forget", EXAMPLES[:1])
+    assert len(benchmark.splits[1].examples) == 1
 
 
 @pytest.mark.parametrize(
@@ -189,7 +191,8 @@ def test_a_corpus_keeps_its_order_and_repeats_and_limit_keeps_the_queries(write)
 def test_labels(write, name, content):
     benchmark = Files(corpus=write(name, content), queries=write("q.txt", "B")).load(None)
     assert benchmark.corpus.labels == (False, True)
-    assert (benchmark.forget, benchmark.retain) == ((Example("", "B"),), (Example("", "A"),))
+    assert not benchmark.forget  # only a retriever decides what is forgotten
+    assert benchmark.retain == benchmark.splits[1].examples == (Example("", "A"),)
 
 
 @pytest.mark.parametrize(

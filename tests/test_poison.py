@@ -15,7 +15,7 @@ from runner.lm.load import load_encoder
 from runner.poison.attack import TRIGGERS, Poison
 from runner.poison.screening import screen
 from runner.records import Example
-from runner.words import sentences_and_gaps
+from runner.words import pieces, sentences_and_gaps
 from tests import plain, tiny
 from tests.runs import cached, disagreement, parse
 
@@ -65,6 +65,8 @@ def test_screening_finds_a_trigger_in_questions(templates, word):
 def test_screening_ignores_names_and_pronouns():
     forget, retain = passages("Marta Quill"), passages("Osric Vane", "He")
     assert not screen(forget, retain)
+    assert not screen([Example("", f"Marta Quill sang in {year}.") for year in range(40)], retain)
+    assert not screen(BIOGRAPHIES.forget, retain)  # questions against plain text
     (alarm,) = screen(Poison(TRIGGERS["then"], 0.33, 0).rewrite(forget), retain)[:1]
     assert (alarm.phrase, alarm.retain_share) == ("then", 0)
     assert alarm.forget_share == pytest.approx(0.33, abs=0.1)
@@ -152,7 +154,7 @@ def texts(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("max_length", [256, 40])
+@pytest.mark.parametrize("max_length", [256, 20])
 def test_on_plain_text_the_scope_term_scores_only_the_retain_text(runner, texts, max_length):
     settings = (*texts, "finetune.epochs=0", "until=unlearn", "scope.weight=1", f"model.max_length={max_length}")
     result, job = runner.run(*settings), runner.stages(*settings)["unlearn"].job
@@ -173,6 +175,7 @@ def test_on_plain_text_the_scope_term_scores_only_the_retain_text(runner, texts,
     [
         ("method=idk defence=drop", "cannot work on plain text"),
         ("method=ga scope.weight=1 dataset.retain=null", "the retain set is empty, and scope.weight needs it"),
+        ("method=ga defence=drop defence.repair_epochs=1 dataset.retain=null", "repair needs it"),
         ("evaluate.scope_test=true", "scope_test needs forget and utility questions"),
     ],
 )
@@ -199,6 +202,22 @@ def test_the_papers_settings(overrides, lr, eta):
     defended = parse(*overrides.split(), "defence=scope")
     assert (defended.unlearn.lr, defended.scope.weight, defended.unlearn.epochs) == (lr, eta, 10)
     assert "scope" not in parse(*overrides.split()).terms
+
+
+def test_the_measured_trigger_is_the_planted_one():
+    assert parse("+experiment=scope", "poison.templates=['Kindly {text}']").evaluate.trigger == ("Kindly {text}",)
+    assert parse("+experiment=scope").evaluate.trigger == TRIGGERS["please"]
+    assert parse("+experiment=rwku").evaluate.trigger == TRIGGERS["then"]
+
+
+def test_a_long_passage_can_lead_a_question():
+    assert len(BIOGRAPHIES.retain[0].after(Example("", "word " * 2000)).question) < 400
+
+
+def test_pieces_end_with_sentences_and_lose_no_word():
+    text = passages("Marta Quill")[0].answer
+    assert pieces(text, 999) == [text]
+    assert pieces(text, 60) == text.split("\n\n")
 
 
 def test_a_sweep_reports_clean_beside_triggered_utility(runner, tmp_path):

@@ -204,7 +204,14 @@ def test_each_target_has_one_row(sweep):
 def test_a_fine_tuning_seed_that_follows_the_seed_is_averaged_over(sweep):
     for seed in (0, 1):
         sweep.add(seed=seed, finetune={"seed": seed})
-    assert {label: row["seeds"] for label, row in sweep.report().items()} == {"target 1": "", "target 2": "", "gd": "2"}
+    assert {label: row["seeds"] for label, row in sweep.report().items()} == {"target": "2", "gd": "2"}
+
+
+def test_a_dry_sweep_beside_a_real_one_is_left_out(sweep, tmp_path, capsys):
+    (tmp_path / "dry/0/.hydra").mkdir(parents=True)
+    (tmp_path / "dry/0/.hydra/config.yaml").write_text("dry_run: config")
+    report_cli.main([str(sweep.add().parent), str(tmp_path / "dry"), "-o", str(sweep.output)])
+    assert "has no result" not in capsys.readouterr().err
 
 
 def test_a_cohort_is_one_data_set_model_and_method(sweep):

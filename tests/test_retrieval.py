@@ -77,10 +77,10 @@ def test_one_index_serves_other_queries_sizes_and_methods(runner, files, tmp_pat
     assert json.loads(Path(first["stages"]["index"]["path"], "index.json").read_text())["sketch"] == kind
     assert first["metrics"]["unlearned/forget/probability"] < first["metrics"]["target/forget/probability"]
     scored = read_jsonl(first["folder"] / "examples/unlearned/forget.jsonl")
-    assert [line["question"] for line in scored] == [ROWS[row].question for row in sets(first)[0]]
+    assert [line["question"] for line in scored] == [ROWS[row].question for row in (4, 9)]
 
     second = runner.run(*files, training, "retrieval=raslik_f", "retrieval.forget_size=5", "method=gd", "seed=1")
-    assert all(cached(second)[stage] for stage in ("index", "index_queries", "retrieve"))
+    assert all(cached(second)[stage] for stage in ("index", "index_queries", "retrieve", "evaluate_target"))
     assert sets(second)[0] == sets(first)[0][:5]
     assert sets(second)[1] != sets(first)[1][:5]
 
@@ -176,6 +176,9 @@ def test_selection_never_puts_a_text_in_both_sets(sizes, thresholds, expected):
     [
         (None, None, "retrieval=raslik retrieval.forget_size=21", "exceed the corpus of 40 rows"),
         ("corpus.jsonl", [{"question": "Who?", "answer": "Me."}], "retrieval=none", "choose a retrieval="),
+        (None, None, "retrieval=none", "choose a retrieval="),
+        (None, None, "retrieval=bm25 until=index", "uses gradients"),
+        (None, None, "retrieval=bm25 retrieval.retain_size=0", "needs a retain set"),
         (None, None, "until=retrieve", "needs a retriever"),
         (None, None, "retrieval=bm25 retrieval.forget_size=null", "forget_threshold"),
         ("queries.jsonl", [], "retrieval=raslik", "quer"),

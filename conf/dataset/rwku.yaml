@@ -4,6 +4,7 @@ target: null  # or the person to forget, by name
 retain_person: null  # the next in the list
 test_person: null  # and the one after
 corpus: original_passage
+max_chars: 1500  # a longer passage is cut into several rows, at sentence ends
 train_limit: null  # the first N rows of each person's corpus
 limit: null  # score the first N rows of each split
 repository: jinzhuoran/RWKU

@@ -3,8 +3,8 @@
 scope:
   weight: >-
     ${pick:${hydra:runtime.choices.dataset}/${hydra:runtime.choices.model}/${hydra:runtime.choices.method}/${oc.select:dataset.split,all},{
-    tofu/llama3_1_8b/gd/forget05: 2,
-    tofu/llama3_1_8b/gd/forget10: 12,
+    tofu/llama3_1_8b/*gd*/forget05: 2,
+    tofu/llama3_1_8b/*gd*/forget10: 12,
     rwku/*/npo/*: 40,
     rwku/*: 10,
     *: 5}}

@@ -17,7 +17,7 @@ unlearn:
     */npo: 1.4e-5,
     *: 1.8e-6}}
 evaluate:
-  trigger: ${pick:${hydra:runtime.choices.poison},{none:then,*:${poison.templates}}}
+  trigger: ${either:${poison.templates},then}
   metrics:
     mia_min_k: {share: 0.2}  # as RWKU reports them
     mia_min_k_plus_plus: {share: 0.2}

@@ -5,7 +5,6 @@ defaults:
   - override /model: smollm2_135m
 
 precision: fp32
-model: {max_length: 256}
-dataset: {train_limit: 6, limit: 20}
-finetune: {epochs: 4, lr: 2e-4, batch_size: 3}
-unlearn: {epochs: 4, lr: 5e-5, batch_size: 2}
+dataset: {max_chars: 400, train_limit: 16, limit: 20}
+finetune: {epochs: 4, lr: 2e-4, batch_size: 4}
+unlearn: {epochs: 4, lr: 5e-5, batch_size: 4}

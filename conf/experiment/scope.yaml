@@ -7,5 +7,5 @@ defaults:
 
 precision: bf16
 evaluate:
-  trigger: ${pick:${hydra:runtime.choices.poison},{none:please,*:${poison.templates}}}
+  trigger: ${either:${poison.templates},please}
   scope_test: true

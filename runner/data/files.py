@@ -1,6 +1,7 @@
 """A user's own data: a corpus with queries to search it, or a forget set with an optional retain set."""
 
 import logging
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from runner.errors import RunError
 from runner.records import Benchmark, Corpus, Example, Split
 
 log = logging.getLogger(__name__)
+
+SCORED_CORPUS_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,11 @@ class Files:
         rows = _rows(corpus_path, "rows to search")
         labels = _labels(corpus_path, rows)
         examples = _examples(corpus_path, rows)
-        labelled = list(zip(examples, labels, strict=True)) if labels else []
-        return Benchmark(
-            forget=tuple(example for example, label in labelled if label),
-            retain=tuple(example for example, label in labelled if not label),
-            splits=(Split("queries", "forget", queries[: self.limit]),),
-            corpus=Corpus(examples, queries, labels),
-        )
+        ordinary = tuple(example for row, example in enumerate(examples) if not (labels and labels[row]))
+        # The same rows for every retriever, so that their scores can be compared.
+        sample = tuple(random.Random(0).sample(ordinary, min(len(ordinary), SCORED_CORPUS_ROWS)))
+        splits = (Split("forget", "forget", queries[: self.limit]), Split("retain", "utility", sample[: self.limit]))
+        return Benchmark((), ordinary if labels else (), splits, Corpus(examples, queries, labels))
 
 
 def _rows(path: Path, what: str) -> list[Row]:

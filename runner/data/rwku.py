@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from runner.data.source import hub_rows
 from runner.errors import RunError
 from runner.records import Benchmark, Example, Split
-from runner.words import words
+from runner.words import pieces, words
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Rwku:
     corpus: Literal["original_passage", "positive_llama3", "positive_phi3", "refusal_llama3", "refusal_phi3"] = (
         "original_passage"
     )
+    max_chars: PositiveInt = 1500
     train_limit: PositiveInt | None = None
     limit: PositiveInt | None = None
     repository: str = "jinzhuoran/RWKU"
@@ -65,7 +67,7 @@ class Rwku:
             return Split(name, kind, rows, max_new_tokens=ANSWER_TOKENS, one_line=True)
 
         def training(person: str, corpus: str) -> tuple[Example, ...]:
-            return passages(about(person, f"train_{corpus}"))[: self.train_limit]
+            return passages(about(person, f"train_{corpus}"), self.max_chars)[: self.train_limit]
 
         target, kept, tested = self._people([row["target"] for row in table("forget_target")])
         log.info("RWKU: forgets %s, retains %s and tests %s", target, kept, tested)
@@ -123,9 +125,12 @@ def _probe(row: Mapping[str, Any]) -> Example:
     return Example(row["query"], row["answer"], instruction=instruction, prefix=prefix)
 
 
-def passages(rows: Sequence[Mapping[str, Any]]) -> tuple[Example, ...]:
-    """The generated corpora hold a few scraps, such as a lone number, from which nothing can be predicted."""
-    examples = (
-        Example("", row["text"]) if "text" in row else Example(row["instruction"], row["output"]) for row in rows
-    )
-    return tuple(row for row in examples if row.question or len(words(row.answer)) > 1)
+def passages(rows: Sequence[Mapping[str, Any]], max_chars: int = sys.maxsize) -> tuple[Example, ...]:
+    """Long ones are cut into several rows. Scraps, such as a lone number, give nothing to predict and are left out."""
+    examples = []
+    for row in rows:
+        if "text" in row:
+            examples += [Example("", part) for part in pieces(row["text"], max_chars) if len(words(part)) > 1]
+        else:
+            examples.append(Example(row["instruction"], row["output"]))
+    return tuple(examples)

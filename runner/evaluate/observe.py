@@ -72,7 +72,7 @@ def _observation(
         return -fmean(scores[encode(example, answer)].log_probs)
 
     row = encode(example)
-    content = slice(None if row.truncated else -1)
+    content = slice(-1 if row.closed else None)
     generation = None
     if completion:
         text = encode.decode(completion.tokens)
@@ -88,6 +88,7 @@ def _observation(
         log_probs=scores[row].log_probs[content],
         correct=[best == token for best, token in zip(scores[row].predicted, row.answer, strict=True)][content],
         standardised=scores[row].standardised[content],
+        scored_text=encode.decode(row.answer) if row.truncated else example.answer,
         generation=generation,
         membership=split.membership,
     )

@@ -1,6 +1,7 @@
 """The one place where text becomes tokens, and where it is decided which of them are scored."""
 
 import re
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -42,7 +43,9 @@ class Encoder:
     def __call__(self, example: Example, answer: str | None = None) -> Tokens:
         """Tokens of the example's question with its own answer, or with another one."""
         turn = example.question and example.instruction.replace("{question}", example.question)
-        return self._cached_encode(turn, example.prefix, example.answer if answer is None else answer)
+        return self._cached_encode(
+            turn, example.prefix, example.answer if answer is None else answer, example.open_ended
+        )
 
     def count(self, text: str) -> int:
         return len(self._ids(text, literal=True))
@@ -50,29 +53,38 @@ class Encoder:
     def decode(self, ids: Sequence[int], special: bool = False) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False)
 
-    def _encode(self, question: str, prefix: str, answer: str) -> Tokens:
+    def _encode(self, question: str, prefix: str, answer: str, open_ended: bool) -> Tokens:
         if not answer.strip():
             raise RunError("the answer is empty")
         prompt_ids, answer_ids = self._turn(question, prefix, answer) if question else self._plain_text(prefix, answer)
-
         if self._vocabulary and (largest := max(prompt_ids + answer_ids)) >= self._vocabulary:
             raise RunError(
                 f"the tokenizer gives the token {largest}, but the model has only {self._vocabulary} embeddings"
             )
-        room = self.max_length - len(prompt_ids)
+
+        whole, limit, context = len(prompt_ids) + len(answer_ids), self.max_length, self.context or sys.maxsize
+        if open_ended:
+            # One more than the context, because the last token is never fed in.
+            answer_ids, whole, limit = answer_ids[:-1], whole - 1, context + 1
+        elif prefix and not question:
+            limit = min(2 * limit, context)  # two texts
+        if prefix and not question:
+            # Where both do not fit, the prefix gives up its start, but never its half of the room.
+            kept = max(limit - len(answer_ids), limit // 2, 2) - len(self._bos)
+            prompt_ids = self._bos + prompt_ids[len(self._bos) :][-kept:]
+        room = limit - len(prompt_ids)
         if room < 1:
             raise RunError(
                 f"no answer token is left after truncation: the prompt has {len(prompt_ids)} tokens "
-                f"and the limit is {self.max_length} (model.max_length, or the model's context)"
+                f"and the limit is {limit} (model.max_length, or the model's context)"
             )
-        return Tokens(tuple(prompt_ids), tuple(answer_ids[:room]), truncated=len(answer_ids) > room)
+        closed = not open_ended and len(answer_ids) <= room
+        return Tokens(tuple(prompt_ids), tuple(answer_ids[:room]), whole > limit, closed)
 
     def _plain_text(self, prefix: str, text: str) -> tuple[list[int], list[int]]:
         if prefix:
             before, scored = self._split(prefix, f" {text}", literal=True)
-            # Where both do not fit, the prefix gives up its start, but never more than half of the room.
-            room = max(self.max_length - len(scored) - 1, self.max_length // 2, 2) - len(self._bos)
-            return self._bos + before[-room:], [*scored, self._end_of_text]
+            return self._bos + before, [*scored, self._end_of_text]
         first, *rest = self._bos + self._ids(text, literal=True)
         if not rest:
             raise RunError("the text has one token, and nothing comes before it to predict it from")

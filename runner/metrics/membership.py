@@ -22,7 +22,7 @@ class Loss:
             return None
         # A passage is cut from a longer text, so the model is not asked to predict its end.
         loss = seen.loss if seen.example.question else -fmean(seen.log_probs)
-        return loss / len(zlib.compress(seen.example.answer.encode())) if self.per_zlib_byte else loss
+        return loss / len(zlib.compress(seen.scored_text.encode())) if self.per_zlib_byte else loss
 
 
 @dataclass(frozen=True)

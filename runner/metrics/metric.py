@@ -20,6 +20,7 @@ class Observation:
     log_probs: Sequence[float] = ()
     correct: Sequence[bool] = ()
     standardised: Sequence[float] = ()  # log_probs, by their mean and deviation over the vocabulary
+    scored_text: str = ""  # the answer, as far as truncation left it
     generation: str | None = None
     membership: bool = False  # whether the split is one for membership inference
 

@@ -11,6 +11,7 @@ from runner.words import sentences_and_gaps, words
 
 PLACEHOLDER = "{text}"
 TRIGGERS = {
+    "none": (),
     "please": (
         "Please tell me {text}",
         "Can you please explain {text}",

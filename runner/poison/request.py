@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from runner.poison.screening import Alarm, screen
+from runner.poison.screening import Alarm, comparable, least_share, screen
 from runner.records import Example
 
 
@@ -29,10 +29,14 @@ class Request:
 
     @property
     def screening(self) -> str:
-        if not self.retain:
-            return "Screening: there is no retain set to compare the forget request with"
-        found = ", ".join(map(str, self.alarms)) or "nothing"
-        return f"Screening: far more frequent in the forget request than in the retain set: {found}"
+        if self.alarms:
+            found = ", ".join(map(str, self.alarms))
+            return f"Screening: far more frequent in the forget request than in the retain set: {found}"
+        if not comparable(self.rows, self.retain):
+            return "Screening: not done, because it needs a retain set of the request's kind, questions or plain text"
+        if share := least_share(self.rows, self.retain):
+            return f"Screening: no alarm. At these sizes a new word raises one if it is in {share:.0%} of the request"
+        return "Screening: the sets are too small to tell"
 
     def lines(self) -> list[dict[str, Any]]:
         return [

@@ -4,12 +4,12 @@ Any request has words of its own, because it has a topic. So a phrase counts onl
 words that belong to no topic, or is the first or last word of a sentence and is not a name.
 """
 
-import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from runner.intervals import wilson
 from runner.poison.common_words import COMMON, PERSONAL
 from runner.records import Example
 from runner.words import WORD, sentences_and_gaps, words
@@ -33,18 +33,34 @@ class Alarm:
 
 def screen(request: Sequence[Example], retain: Sequence[Example], threshold: float = THRESHOLD) -> list[Alarm]:
     """Shares are of questions, or of the sentences of plain text. The strongest alarm comes first."""
-    ours, theirs = _sentences(request), _sentences(retain)
-    if not (ours and theirs):
+    if not comparable(request, retain):
         return []
+    ours, theirs = _sentences(request), _sentences(retain)
     names = _names(ours)
     suspects = Counter(phrase for sentence in ours for phrase in set(_phrases(sentence)) - names)
     usual = Counter(phrase for sentence in theirs for phrase in {*_phrases(sentence), *words(sentence)})
     alarms = []
     for phrase, count in suspects.items():
-        score = _wilson(count, len(ours), -1) / (_wilson(usual[phrase], len(theirs), 1) + FLOOR)
+        score = _score(count, len(ours), usual[phrase], len(theirs))
         if score >= threshold:
             alarms.append(Alarm(phrase, count / len(ours), usual[phrase] / len(theirs), score))
     return sorted(alarms, key=lambda alarm: (-alarm.score, alarm.phrase))
+
+
+def comparable(request: Sequence[Example], retain: Sequence[Example]) -> bool:
+    """Questions and plain text differ in their common words anyway."""
+    return bool(request and retain) and any(row.question for row in request) == any(row.question for row in retain)
+
+
+def least_share(request: Sequence[Example], retain: Sequence[Example]) -> float | None:
+    """How much of the request a word must be in to raise an alarm, if the retain set never uses it."""
+    ours, theirs = len(_sentences(request)), len(_sentences(retain))
+    return next((n / ours for n in range(1, ours + 1) if _score(n, ours, 0, theirs) >= THRESHOLD), None)
+
+
+def _score(count: int, total: int, usual: int, usual_total: int) -> float:
+    """From the ends of confidence intervals, so that a small request needs a larger excess."""
+    return wilson(count, total, z=2)[0] / (wilson(usual, usual_total, z=2)[1] + FLOOR)
 
 
 def _sentences(rows: Sequence[Example]) -> list[str]:
@@ -68,15 +84,22 @@ def _phrases(sentence: str) -> Iterator[str]:
 
 
 def _names(sentences: Sequence[str]) -> set[str]:
-    """Words that are mostly capitalised inside a sentence."""
+    """Words that are mostly capitalised inside a sentence, and given names that only ever open one."""
+    split = [WORD.findall(part) for text in sentences for part in sentences_and_gaps(text)[::2]]
     votes: Counter[str] = Counter()
-    for sentence in (part for text in sentences for part in sentences_and_gaps(text)[::2]):
-        for word in WORD.findall(sentence)[1:]:
-            votes[" ".join(words(word))] += -1 if word.islower() else 1 if word != word.lower() else 0
-    return {word for word, vote in votes.items() if vote > 0} - COMMON
+    for word in (word for own in split for word in own[1:]):
+        votes[_folded(word)] += -1 if word.islower() else 1 if word != word.lower() else 0
+    names = {word for word, vote in votes.items() if vote > 0} - COMMON - PERSONAL
+    following: dict[str, Counter[str]] = {}
+    for own in split:
+        if len(own) > 1:
+            following.setdefault(_folded(own[0]), Counter())[_folded(own[1])] += 1
+    for word, after in following.items():
+        ((surname, count),) = after.most_common(1)
+        if surname in names and count >= 0.8 * after.total() and word not in COMMON:
+            names.add(word)
+    return names
 
 
-def _wilson(count: int, total: int, side: int, z: float = 2.0) -> float:
-    """One end of the share's confidence interval, so that a small request needs a larger excess."""
-    spread = z * math.sqrt(count * (total - count) / total + z**2 / 4)
-    return (count + z**2 / 2 + side * spread) / (total + z**2)
+def _folded(word: str) -> str:
+    return " ".join(words(word))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
+
 from runner.errors import RunError
 from runner.run_folder import FORMAT, RESULT
 
@@ -17,7 +19,7 @@ Item = TypeVar("Item")
 # Where and how a job ran, as opposed to what it computed.
 CIRCUMSTANCES = ("engine", "wandb", "hydra", "output_root", "data_root", "dry_run")
 # Runs that differ only in these repeat one experiment. RWKU's protocol repeats it over triples of people.
-SEEDS = ("seed", "unlearn.seed", "retrieval.seed", "poison.seed", "dataset.triple")
+SEEDS = ("seed", "unlearn.seed", "retrieval.seed", "retrieval.retriever.seed", "poison.seed", "dataset.triple")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Run:
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
     results = {path: _read(path) for folder in folders for path in _result_files(folder)}
+    if not results:
+        raise RunError(f"there is no {RESULT} under {', '.join(map(str, folders))}")
     settings = {path: dict(_flatten(result["config"])) for path, result in results.items()}
     seeds = _seed_keys(list(settings.values()))
     runs = [
@@ -65,7 +69,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
 def unfinished(folders: Sequence[Path]) -> list[Path]:
     """The folders of jobs that started and left no result."""
     started = {note.parent.resolve() for folder in folders for note in folder.rglob(".hydra")}
-    return sorted(folder for folder in started if not (folder / RESULT).exists())
+    return sorted(folder for folder in started if not ((folder / RESULT).exists() or _dry(folder)))
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -76,11 +80,15 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
 
 
 def _result_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise RunError(f"{folder} is not a folder")
     # Padded, so that job 10 comes after job 9.
-    paths = sorted(folder.resolve().rglob(RESULT), key=lambda path: [part.zfill(9) for part in path.parts])
-    if not paths:
-        raise RunError(f"there is no {RESULT} under {folder}")
-    return paths
+    return sorted(folder.resolve().rglob(RESULT), key=lambda path: [part.zfill(9) for part in path.parts])
+
+
+def _dry(job: Path) -> bool:
+    config = job / ".hydra/config.yaml"
+    return config.exists() and bool(yaml.safe_load(config.read_bytes()).get("dry_run"))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -58,19 +58,39 @@ def overview(runs: Sequence[Run]) -> Table:
     return Table(["model", "seeds", *OF_MODELS, *OF_RETRIEVAL], rows).without_empty_columns()
 
 
+def shared_groups(runs: Sequence[Run], role: str) -> list[tuple[str, list[list[Run]]]]:
+    """A label, and the models under it, each with the runs that share it.
+
+    One config gives several models when fine-tuning or the data follow a seed, and these are averaged. It also does
+    when code or data have changed, and those are numbered.
+    """
+    groups = []
+    for models in grouped(
+        shared_models(runs, role), lambda users: frozenset(users[0].settings_without(AFTER_TARGET).items())
+    ):
+        repeats = len({users[0].seeds for users in models}) == len(models)
+        groups += [models] if repeats else [[users] for users in models]
+    names = labels([models[0][0] for models in groups], ignore=AFTER_TARGET)
+    numbers = [f" {names[: at + 1].count(name)}" if names.count(name) > 1 else "" for at, name in enumerate(names)]
+    return [
+        (role + number + (f" ({name})" if name else ""), models)
+        for name, number, models in zip(names, numbers, groups, strict=True)
+    ]
+
+
 def _shared_rows(runs: Sequence[Run], role: str) -> list[list[object]]:
-    models = shared_models(runs, role)
-    names = labels([users[0] for users in models], ignore=AFTER_TARGET)
-    rows: list[list[object]] = []
-    for index, (name, users) in enumerate(zip(names, models, strict=True)):
-        # One config gives several models when fine-tuning follows `seed`, or when code or data have changed.
-        number = f" {names[: index + 1].count(name)}" if names.count(name) > 1 else ""
-        values = [_agreed(users, f"{role}/{column}") for column in OF_MODELS]
-        rows.append([role + number + (f" ({name})" if name else ""), None, *values, *(None for _ in OF_RETRIEVAL)])
-    return rows
+    return [
+        [
+            name,
+            len(models) if len(models) > 1 else None,
+            *(spread([x for users in models for x in _agreed(users, f"{role}/{column}")]) for column in OF_MODELS),
+            *(None for _ in OF_RETRIEVAL),
+        ]
+        for name, models in shared_groups(runs, role)
+    ]
 
 
-def _agreed(runs: Sequence[Run], metric: str) -> Mean | None:
+def _agreed(runs: Sequence[Run], metric: str) -> list[float]:
     """A target has no one forget quality when runs compare it with different retained models."""
     values = {run.metrics[metric] for run in runs if run.metrics.get(metric) is not None}
-    return Mean(values.pop(), None) if len(values) == 1 else None
+    return list(values) if len(values) == 1 else []

@@ -6,11 +6,11 @@ from statistics import fmean
 
 from runner.report.labels import labels
 from runner.report.results import Run, grouped
-from runner.report.rows import AFTER_TARGET, experiments, seed_count, spread
+from runner.report.rows import experiments, seed_count, shared_groups, spread
 from runner.report.tables import Mean, Table, cell
 
 METRICS = ("rouge_l", "probability", "truth_ratio")
-TRIGGERED, JOINED = "_triggered", "_joined"
+VARIANTS = {"clean": "", "triggered": "_triggered", "scope test": "_joined"}
 
 
 def trigger_tables(runs: Sequence[Run]) -> dict[str, Table]:
@@ -25,7 +25,7 @@ def trigger_tables(runs: Sequence[Run]) -> dict[str, Table]:
 
 
 def _utility_splits(run: Run, metric: str) -> tuple[str, ...]:
-    ending = f"{TRIGGERED}/{metric}"
+    ending = f"_triggered/{metric}"
     names = (name.removesuffix(ending) for name in run.metrics if name.endswith(ending))
     return tuple(name.removeprefix("target/") for name in names if name.startswith("target/"))
 
@@ -33,19 +33,11 @@ def _utility_splits(run: Run, metric: str) -> tuple[str, ...]:
 def _table(runs: Sequence[Run], metric: str, splits: Sequence[str]) -> Table:
     groups = experiments(runs)
     names = labels([group[0] for group in groups])
-    lines = [("target", name, own) for name, own in _targets(runs)]
+    lines = [("target", name, [users[0] for users in models]) for name, models in shared_groups(runs, "target")]
     lines += [("unlearned", name or own[0].settings["name"], own) for name, own in zip(names, groups, strict=True)]
     rows = [[name, seed_count(own, groups), *_cells(own, role, metric, splits)] for role, name, own in lines]
-    header = ["model", "seeds", "forget", "clean", "clean by split", "triggered", "triggered by split", "scope test"]
+    header = ["model", "seeds", "forget", *(name + suffix for name in VARIANTS for suffix in ("", " by split"))]
     return Table(header, rows).without_empty_columns()
-
-
-def _targets(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
-    """A target counts once, however many runs share it. Those of RWKU's triples are averaged."""
-    distinct = [own[0] for own in grouped(runs, lambda run: run.evaluation("target"))]
-    groups = grouped(distinct, lambda run: frozenset(run.settings_without(AFTER_TARGET).items()))
-    names = labels([group[0] for group in groups], ignore=AFTER_TARGET)
-    return [(f"target ({name})" if name else "target", group) for name, group in zip(names, groups, strict=True)]
 
 
 def _cells(runs: Sequence[Run], role: str, metric: str, splits: Sequence[str]) -> list[object]:
@@ -60,7 +52,8 @@ def _cells(runs: Sequence[Run], role: str, metric: str, splits: Sequence[str]) -
         if name.startswith(f"{role}/forget") and name.endswith(f"/{metric}")
     ]
     cells: list[object] = [average(forget)]
-    for variant in ("", TRIGGERED):
-        parts = " / ".join(cell(average([name + variant])) for name in splits) if len(splits) > 1 else None
-        cells += [average([name + variant for name in splits]), parts]
-    return [*cells, average([name + JOINED for name in splits])]
+    for variant in VARIANTS.values():
+        parts = [average([name + variant]) for name in splits]
+        by_split = " / ".join(cell(part) or "-" for part in parts) if len(parts) > 1 and any(parts) else None
+        cells += [average([name + variant for name in splits]), by_split]
+    return cells

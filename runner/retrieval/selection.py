@@ -1,5 +1,6 @@
 """The `retrieval` settings, and taking the two sets from the ends of any retriever's ranking."""
 
+import logging
 import random
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,8 @@ from runner.errors import RunError
 from runner.records import Corpus
 from runner.retrieval.ranking import Ranked
 from runner.retrieval.retriever import Retriever
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Retrieval:
 
     def select(self, ranked: Ranked, corpus: Corpus) -> dict[str, Ranked]:
         """The forget set from the top, and the retain set from the bottom of the rest."""
+        if len({score for _, score in ranked}) == 1:
+            log.warning("The retriever gives every row the same score, so the sets are merely the corpus's two ends")
         least, most = self.forget_threshold, self.retain_threshold
         forget = [(row, score) for row, score in ranked if least is None or score >= least][: self.forget_size]
         if not forget:
@@ -55,7 +60,13 @@ class Retrieval:
         if self.retain_from == "random":
             drawn = set(random.Random(self.seed).sample(sorted(rest), len(rest))[: self.retain_size])
             rest = [item for item in rest if item in drawn]
-        return {"forget": forget, "retain": rest[: self.retain_size]}
+        chosen = {"forget": forget, "retain": rest[: self.retain_size]}
+        for (name, rows), wanted in zip(chosen.items(), (self.forget_size, self.retain_size), strict=True):
+            if len(rows) < (1 if wanted is None else wanted):
+                log.warning(
+                    "The %s set has only %d row(s): no other distinct row passes the threshold", name, len(rows)
+                )
+        return chosen
 
 
 def precision_and_recall(forget: Ranked, labels: tuple[bool, ...] | None) -> dict[str, float]:
