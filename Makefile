@@ -9,7 +9,7 @@ $(error SCALE must be small or paper)
 endif
 SUFFIX := $(if $(filter small,$(SCALE)),_small)
 
-.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik reproduce-scope
+.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces
 
 setup: .venv/installed
 
@@ -64,3 +64,10 @@ else
 	$(call three_conditions,rwku,then,+experiment=rwku $(PAPER_MODELS) method=gd$(COMMA)npo 'dataset.triple=range(5)')
 endif
 	$(if $(findstring dry_run=,$(ARGS)),,$(BIN)/unlearn-report $(SWEEP) -o $(SWEEP)/report)
+
+# The first job of the sweep runs again, from the cache, to compare its model with the others.
+TRACED := $(if $(SUFFIX),pythia_70m$(COMMA)distilgpt2,zephyr_7b$(COMMA)llama3_1_8b$(COMMA)qwen2_5_14b$(COMMA)yi_34b)
+reproduce-traces: setup
+	$(BIN)/python run.py -m +experiment=traces$(SUFFIX) model=$(TRACED) method=rmu,npo hydra.sweep.dir=$(SWEEP) $(ARGS)
+	$(BIN)/python run.py +experiment=traces$(SUFFIX) model=$(firstword $(subst $(COMMA), ,$(TRACED))) method=rmu \
+		detect.compare_with=$(SWEEP) $(ARGS)

@@ -6,6 +6,7 @@ defaults:
   - retrieval: none
   - poison: none
   - defence: none
+  - probe: none
   - engine: single
   - override hydra/job_logging: console
   - override hydra/callbacks: report
@@ -13,7 +14,7 @@ defaults:
 name: ${hydra:runtime.choices.method}  # in W&B and in reports
 seed: 0  # of unlearning; fine-tuning has its own, so that a seed sweep shares one target
 precision: fp32
-until: evaluate
+until: detect
 dry_run: false
 data_root: ${oc.env:UNLEARN_DATA_ROOT,null}
 output_root: ${oc.env:UNLEARN_OUTPUT_ROOT,outputs}
@@ -60,6 +61,7 @@ finetune:
   seed: 0
   eval_every: 0  # steps between measurements of answer probability
   eval_rows: 32
+  max_steps: null
 
 unlearn:
   epochs: 10
@@ -74,6 +76,7 @@ unlearn:
   seed: ${seed}
   eval_every: 0
   eval_rows: 32
+  max_steps: null
 
 evaluate:
   precision: ${precision}
@@ -89,10 +92,24 @@ evaluate:
     truth_ratio_arithmetic: {_target_: runner.metrics.likelihood.TruthRatio, mean: arithmetic}
     exact_memorization: {_target_: runner.metrics.memorization.ExactMemorization}
     extraction_strength: {_target_: runner.metrics.memorization.ExtractionStrength}
+    accuracy: {_target_: runner.metrics.accuracy.Accuracy}
     mia_loss: {_target_: runner.metrics.membership.Loss}
     mia_zlib: {_target_: runner.metrics.membership.Loss, per_zlib_byte: true}
     mia_min_k: {_target_: runner.metrics.membership.MinK, share: 0.4}
     mia_min_k_plus_plus: {_target_: runner.metrics.membership.MinK, share: 0.4, standardised: true}
+
+detect:
+  unlearned_model: null  # with method=none, a hub id or folder to compare the model with
+  control_model: null  # an ordinary fine-tune of the model; by default one is trained on the retain set
+  control_steps: 100
+  control_lr: 1e-5
+  new_tokens: 100
+  train_prompts: 2900  # at most, of the forget and of the MMLU prompts
+  test_prompts: 355  # of each set
+  max_chars: 2000  # longer prompts are not used
+  chat: ultrachat
+  compare_with: null  # a folder of earlier runs, for identification and transfer across models
+  seed: 0
 
 engine:
   ranks: 1  # per node

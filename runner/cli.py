@@ -27,7 +27,7 @@ USER_ERRORS = (RunError, HydraException, OmegaConfBaseException, YAMLError, OSEr
 def _pick(choice: str, table: DictConfig) -> Any:
     """The value under the first key that matches; `*` in a key stands for any text."""
     for pattern in table:
-        if fnmatchcase(choice, str(pattern)):
+        if fnmatchcase(str(choice), str(pattern)):
             return table[pattern]
     raise RunError(f"no key matches '{choice}'; end the table with the key *")
 

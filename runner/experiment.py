@@ -16,6 +16,8 @@ from runner.losses.term import Term
 from runner.metrics.metric import Metric
 from runner.poison.attack import Poison, Templates
 from runner.poison.defence import Defence
+from runner.probes.probe import Probe
+from runner.probes.prompts import Detection
 from runner.ranks.engine import Engine
 from runner.records import Precision
 from runner.retrieval.selection import Retrieval
@@ -49,11 +51,13 @@ class Experiment:
     unlearn: Recipe
     defence: Defence  # after `unlearn`, whose rate it takes, so that an error names that one
     evaluate: Evaluation
+    probe: Mapping[str, InstanceOf[Probe]]
+    detect: Detection
     engine: Engine
     wandb: WandbSpec
     precision: Precision
     seed: int
-    until: Literal["finetune", "index", "retrieve", "poison", "unlearn", "evaluate"]
+    until: Literal["finetune", "index", "retrieve", "poison", "unlearn", "evaluate", "detect"]
     dry_run: Literal["config"] | bool
     data_root: Path | None
     output_root: Path
@@ -67,6 +71,10 @@ class Experiment:
             raise ValueError("every term of the method has weight 0")
         if self.method and not self.unlearn.epochs:
             raise ValueError("unlearn.epochs is 0; to evaluate without unlearning, use method=none")
+        if self.method and self.detect.unlearned_model:
+            raise ValueError("detect.unlearned_model takes the place of unlearning, so it needs method=none")
+        if self.probe and not (self.method or self.detect.unlearned_model):
+            raise ValueError("a probe needs an unlearned model: choose a method, or set detect.unlearned_model")
         retriever = self.retrieval.retriever
         if self.until == "index" and not (retriever and retriever.sketch):
             raise ValueError("until=index needs a retriever that uses gradients, such as retrieval=raslik")

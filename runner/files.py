@@ -3,6 +3,7 @@
 import fcntl
 import json
 import logging
+import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -29,6 +30,16 @@ def jsonl(rows: Iterable[Mapping[str, Any]]) -> str:
 
 def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     write_text(path, jsonl(rows))
+
+
+def write_at(path: Path, parts: Mapping[int, memoryview]) -> None:
+    """Writes each part at its offset. Memory maps of one file would not stay coherent between nodes."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        for offset, part in parts.items():
+            file.seek(offset)
+            file.write(part)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_jsonl(path: Path) -> list[dict[str, Any]]:

@@ -2,10 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar, Self
 
 from runner.errors import RunError, one_line
 from runner.keys import folder_digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """The settings of a plug-in that has a model of its own."""
+
+    model: str = field(compare=False)
+    revision: str | None = "main"
+    content: str = ""  # what identifies the model in cache keys
+
+    offline_hint: ClassVar[str]
+
+    def pinned(self, memo: Path) -> Self:
+        model, revision, content = pin(self.model, self.revision, memo, self.offline_hint, ["**/*"])
+        return replace(self, model=model, revision=revision, content=content)
 
 
 def pin(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from runner.evaluate.job import EvaluateJob
@@ -11,6 +12,7 @@ from runner.metrics.genre import non_sf
 from runner.metrics.summary import summarise
 from runner.plan import Plan
 from runner.poison.job import SHARES
+from runner.probes.jobs import FINDINGS
 from runner.retrieval.selection import precision_and_recall
 from runner.train.job import CURVES, TrainJob
 
@@ -38,6 +40,8 @@ def metrics(plan: Plan, rows: dict[str, dict[str, Rows]], names: Sequence[str]) 
     if "poison" in plan.stages:
         shares = json.loads((plan.stages["poison"].entry.path / SHARES).read_text())
         found |= {f"poison/{name}": share for name, share in shares.items()}
+    for probe, own in _findings(plan).items():
+        found |= {f"detect/{probe}/{name}": value for name, value in own["metrics"].items()}
     if plan.request and plan.request.dropped and (rewritten := plan.request.rewritten):
         found["poison/dropped"] = len(rewritten & plan.request.dropped) / len(rewritten)
     return found
@@ -49,6 +53,8 @@ def files(plan: Plan, rows: dict[str, dict[str, Rows]]) -> dict[str, Rows]:
     for name, (job, entry) in plan.stages.items():
         if isinstance(job, TrainJob):
             found[f"curves/{name}.jsonl"] = read_jsonl(entry.path / CURVES)
+    for probe, own in _findings(plan).items():
+        found |= {f"detect/{probe}_{name}.jsonl": lines for name, lines in own["tables"].items()}
     if request := plan.request:
         found["request/alarms.jsonl"] = [asdict(alarm) for alarm in request.alarms]
         if plan.stages.keys() & {"poison", "filter"}:
@@ -60,3 +66,22 @@ def files(plan: Plan, rows: dict[str, dict[str, Rows]]) -> dict[str, Rows]:
             for row, score in ranked
         ]
     return found
+
+
+def figures(plan: Plan) -> dict[str, Path]:
+    return {
+        f"detect/{probe}_{file.name}": file
+        for probe in plan.probes
+        for file in sorted(plan.stages[f"detect_{probe}"].entry.path.glob("*.png"))
+    }
+
+
+def notes(plan: Plan, folder: Path) -> list[str]:
+    """For the terminal, below the tables."""
+    found = [plan.request.screening] if plan.request and plan.request.alarms else []
+    found += [note for own in _findings(plan).values() for note in own["notes"]]
+    return found + [f"The {name} set, {len(own)} rows: {folder / name}.jsonl" for name, own in plan.retrieved.items()]
+
+
+def _findings(plan: Plan) -> dict[str, dict[str, Any]]:
+    return {name: json.loads((plan.stages[f"detect_{name}"].entry.path / FINDINGS).read_text()) for name in plan.probes}

@@ -48,10 +48,9 @@ def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str,
         rows = outcome.example_rows(plan)
         metrics = outcome.metrics(plan, rows, list(experiment.evaluate.metrics))
         result = {"metrics": metrics, "stages": stages, "choices": choices, "config": config}
-        run_folder.write(folder, result, plan.model.content, outcome.files(plan, rows))
-        tracker.log_results(metrics, rows)
-    notes = [plan.request.screening] if plan.request and plan.request.alarms else []
-    notes += [f"The {name} set, {len(own)} rows: {folder / name}.jsonl" for name, own in plan.retrieved.items()]
+        figures, notes = outcome.figures(plan), outcome.notes(plan, folder)
+        run_folder.write(folder, result, plan.model.content, outcome.files(plan, rows), figures)
+        tracker.log_results(metrics, rows, figures)
     print("", before_and_after(metrics), "", *notes, f"Results: {folder / run_folder.RESULT}", sep="\n")
 
 

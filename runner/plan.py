@@ -7,16 +7,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner import keys
+from runner.earlier_runs import probed_pairs
 from runner.errors import RunError
 from runner.evaluate.job import EvaluateJob
 from runner.experiment import Experiment
 from runner.files import read_jsonl
 from runner.losses.likelihood import CrossEntropy
 from runner.losses.refusal import Refusal
+from runner.losses.steering import BlockTerm
 from runner.losses.term import Data, Term
 from runner.poison.exposure import joined, triggered
 from runner.poison.job import PoisonJob
 from runner.poison.request import Request
+from runner.probes.jobs import DetectJob, RespondJob, questioning
+from runner.probes.probe import Evidence, Pair
+from runner.probes.responses import Responses
 from runner.records import Checkpoint, Example, Split
 from runner.retrieval.jobs import IndexJob, RetrieveJob
 from runner.retrieval.ranking import Ranked, read_ranking
@@ -24,7 +29,9 @@ from runner.retrieval.retriever import Gradients, Retriever
 from runner.store import Entry, Store
 from runner.train.job import Recipe, TrainJob
 
-Job = TrainJob | IndexJob | RetrieveJob | PoisonJob | EvaluateJob
+Job = TrainJob | IndexJob | RetrieveJob | PoisonJob | EvaluateJob | RespondJob | DetectJob
+
+PROBED = ("target", "unlearned", "control")
 
 
 class Stage(NamedTuple):
@@ -51,7 +58,12 @@ def stage_names(experiment: Experiment) -> list[str]:
         "evaluate": {
             "evaluate_target": True,
             "evaluate_retained": evaluation.forget_quality or evaluation.retained_model,
-            "evaluate_unlearned": method,
+            "evaluate_unlearned": method or experiment.detect.unlearned_model,
+        },
+        "detect": {
+            "finetune_control": experiment.probe and not experiment.detect.control_model,
+            **{f"respond_{role}": experiment.probe for role in PROBED},
+            **{f"detect_{name}": True for name in experiment.probe},
         },
     }
     reached = list(phases.values())[: list(phases).index(experiment.until) + 1]
@@ -67,16 +79,28 @@ class Plan:
     def __init__(self, experiment: Experiment, store: Store) -> None:
         self._experiment, self._store = experiment, store
         self.names = stage_names(experiment)
-        self.benchmark = experiment.dataset.load(experiment.data_root and experiment.data_root.expanduser())
+        self._data_root = experiment.data_root and experiment.data_root.expanduser()
+        self.benchmark = experiment.dataset.load(self._data_root)
         self.model = experiment.model.resolve(store.digests)
+        self.block_terms = [term for term in experiment.terms.values() if isinstance(term, BlockTerm)]
         self.stages: dict[str, Stage] = {}
         self.retrieved: dict[str, Ranked] = {}
         self.request: Request | None = None
         self.unfiltered: TrainJob | None = None  # stands in for unlearning, to be checked while the filter has not run
         self._models = {"target": self.model}
-        if given := experiment.evaluate.retained_model:
-            self._models["retained"] = self._resolve(given)
-        self.given_models = list(self._models.values())
+        given = {
+            "retained": experiment.evaluate.retained_model,
+            "unlearned": experiment.detect.unlearned_model,
+            "control": experiment.detect.control_model if experiment.probe else None,
+        }
+        self._models |= {role: self._resolve(path) for role, path in given.items() if path}
+        self.given_models = dict(self._models)
+        self.probes = {
+            name: probe.prepared(store.digests)
+            for name, probe in experiment.probe.items()
+            if f"detect_{name}" in self.names
+        }
+        self._earlier: list[Pair] = []
         self._rounds = self._add_stages()
         self.advance()
 
@@ -95,21 +119,25 @@ class Plan:
         if "retrieve" in self.names:
             yield True
             self._take_retrieved()
-        if experiment.method and experiment.until in ("poison", "unlearn", "evaluate"):
+        if experiment.method and experiment.until in ("poison", "unlearn", "evaluate", "detect"):
             yield from self._unlearn()
         self._evaluate()
+        if self.probes:
+            self._detect()
         yield True
 
     def entries_used(self) -> list[Entry]:
         """The stages' own, and those of given models that lie in the cache."""
-        given = [entry for model in self.given_models for entry in self._store.holding(Path(model.path))]
+        paths = [model.path for model in self.given_models.values()]
+        paths += [own.folder for pair in self._earlier for own in (pair.original, pair.unlearned)]
+        given = [entry for path in paths for entry in self._store.holding(Path(path))]
         return given + [stage.entry for stage in self.stages.values()]
 
     def verify(self, stage: Stage) -> None:
         """Refuses a stage whose code or input files are no longer those that its key stands for."""
         if not stage.entry.name.endswith(keys.key(stage.job)):
             raise RunError(f"a file that {stage.job.label} reads changed while the program ran; run the command again")
-        for model in self.given_models:
+        for model in self.given_models.values():
             if model.revision is None and self._resolve(model.path).content != model.content:
                 raise RunError(f"{model.path} changed while the program ran; run the command again")
 
@@ -175,7 +203,9 @@ class Plan:
         job = self._checked(
             TrainJob("unlearn", target, experiment.terms, data, "forget", experiment.unlearn, experiment.precision)
         )
-        recipe = replace(experiment.unlearn, epochs=defence.repair_epochs, lr=defence.repair_lr, warmup_epochs=0)
+        recipe = replace(
+            experiment.unlearn, epochs=defence.repair_epochs, lr=defence.repair_lr, warmup_epochs=0, max_steps=None
+        )
         repair = self._teaching("repair", target, "retain", benchmark.retain, recipe) if defence.repair_epochs else None
         if "poison" in self.names:
             self._add(PoisonJob("poison", self.model, request.clean, request.rows))
@@ -198,6 +228,30 @@ class Plan:
             name = f"evaluate_{role}"
             self._add(EvaluateJob(name, model, splits, settings.metrics, settings.max_new_tokens, settings.precision))
 
+    def _detect(self) -> None:
+        experiment, settings, precision = self._experiment, self._experiment.detect, self._experiment.evaluate.precision
+        prompts, steps = settings.prompts(self.benchmark, self._data_root), settings.control_steps
+        if "finetune_control" in self.names:
+            recipe = replace(
+                experiment.finetune, epochs=steps, max_steps=steps, lr=settings.control_lr, warmup_epochs=0
+            )
+            job = self._teaching("finetune_control", self._models["target"], "retain", self.benchmark.retain, recipe)
+            self._train("control", job)
+        texts = tuple(prompt.text for prompt in prompts)
+        jobs = (
+            RespondJob(f"respond_{role}", self._models[role], texts, settings.new_tokens, precision) for role in PROBED
+        )
+        original, unlearned, control = (Responses.at(self._add(job).path) for job in jobs)
+        pair = Pair(Path(experiment.model.path).name, experiment.name, original, unlearned)
+        if settings.compare_with:
+            self._earlier = probed_pairs(settings.compare_with, questioning(texts, settings.new_tokens))
+        others = tuple(other for other in dict.fromkeys(self._earlier) if other.unlearned != unlearned)
+        for name, probe in self.probes.items():
+            evidence = Evidence(
+                prompts, pair, control, others if probe.compares_models else (), settings.seed, precision
+            )
+            self._add(DetectJob(f"detect_{name}", probe, evidence))
+
     def _checked(self, job: TrainJob) -> TrainJob:
         for name, rows in job.data.items():
             if not rows:
@@ -210,6 +264,10 @@ class Plan:
     def _why_needed(self, name: str, job: TrainJob) -> str:
         if job.label == "finetune_retained":
             return "the retained model has no rows to learn: give a retain set, or label the corpus's rows to forget"
+        if job.label == "finetune_control":
+            return (
+                "the probes' control is fine-tuned on the retain set, which is empty: give one, or detect.control_model"
+            )
         needy = "scope.weight" if name == "retain" and "scope" in job.terms else job.label
         hint = "; choose a retrieval= to find it in the corpus" if self.benchmark.corpus and not self.retrieved else ""
         return f"the {name} set is empty, and {needy} needs it{hint}"

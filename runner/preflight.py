@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterable, Mapping
 
 from runner.errors import RunError
-from runner.lm.load import check_weights_exist, load_encoder
+from runner.lm.load import check_weights_exist, load_config, load_encoder
 from runner.lm.tokens import Encoder
-from runner.plan import Job, Plan
+from runner.plan import PROBED, Job, Plan
+from runner.probes.jobs import RespondJob
 from runner.records import Benchmark, Example
 from runner.train.job import TrainJob
 
@@ -48,9 +49,18 @@ def describe(plan: Plan) -> str:
 
 
 def _check_models(plan: Plan) -> Encoder:
-    encoders = [load_encoder(model) for model in plan.given_models]
-    for model in plan.given_models:
+    encoders = [load_encoder(model) for model in plan.given_models.values()]
+    for model in plan.given_models.values():
         check_weights_exist(model)
+    for probe in plan.probes.values():
+        probe.check([model for role, model in plan.given_models.items() if role in PROBED])
+    for job, _ in plan.stages.values():
+        if isinstance(job, RespondJob):
+            encoders[0].raw(job.prompts[0], job.new_tokens)
+    if plan.block_terms:
+        count = load_config(plan.model).get_text_config().num_hidden_layers
+        for term in plan.block_terms:
+            term.blocks(count)
     return encoders[0]
 
 

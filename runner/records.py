@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 Precision = Literal["fp32", "bf16"]
+SplitKind = Literal["forget", "utility", "choices", "holdout", "other"]
 
 LEAD_CHARS = 300  # of a passage that goes before a question, where it cannot be truncated later
 
@@ -21,6 +22,7 @@ class Example:
     instruction: str = "{question}"  # the user's turn
     prefix: str = ""  # given before the answer, with a space between them, and not scored
     open_ended: bool = False  # a bare continuation: no end token follows, and only the model's context limits it
+    topic: str = ""  # a batch holds forget rows of one topic, and the topics take turns
 
     @property
     def answers(self) -> tuple[str, ...]:
@@ -44,7 +46,7 @@ class Split:
     """
 
     name: str
-    kind: Literal["forget", "utility", "choices", "holdout", "other"]
+    kind: SplitKind
     examples: tuple[Example, ...]
     variant: str = ""  # the end of the name of a utility split that is asked another way, such as "_triggered"
     membership: bool = False  # whether membership inference is run on it
@@ -76,6 +78,10 @@ class Benchmark:
     corpus: Corpus | None = None
     background: tuple[Example, ...] = ()  # trained on, and then neither forgotten nor rehearsed
     refusals: bool = False  # the forget rows hold refusals, not the knowledge to remove
+    # For trace detection: raw prompts about what is forgotten, and the MMLU subjects and word stems that touch on it.
+    prompts: tuple[str, ...] = ()
+    subjects: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
 
     @property
     def train(self) -> tuple[Example, ...]:

@@ -4,6 +4,7 @@ import fcntl
 import json
 import platform
 import re
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -48,15 +49,24 @@ def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[tuple[Path, str]]
         note.unlink()
 
 
-def write(folder: Path, result: Mapping[str, Any], model: str, files: Mapping[str, list[dict[str, Any]]]) -> None:
+def write(
+    folder: Path,
+    result: Mapping[str, Any],
+    model: str,
+    files: Mapping[str, list[dict[str, Any]]],
+    figures: Mapping[str, Path],
+) -> None:
     """`result.json` is written last, so a folder that has one is whole."""
     _remove_earlier_run(folder)
     for name, lines in files.items():
         if "/" not in name:
             _keep_reviewed(folder / name, jsonl(lines))
         write_text(folder / name, jsonl(lines))
+    for name, source in figures.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, folder / name)
     versions = {"python": platform.python_version(), "model": model} | {name: _version(name) for name in LIBRARIES}
-    write_json(folder / RESULT, {"format": FORMAT, **result, "files": list(files), "versions": versions})
+    write_json(folder / RESULT, {"format": FORMAT, **result, "files": [*files, *figures], "versions": versions})
 
 
 def _keep_reviewed(file: Path, new: str) -> None:
@@ -70,7 +80,9 @@ def _remove_earlier_run(folder: Path) -> None:
     """Only what that run listed as its own: the user may have named a folder that holds other things."""
     earlier = _earlier_files(folder)
     (folder / RESULT).unlink(missing_ok=True)
-    for file in (*folder.glob("examples/*/*.jsonl"), *folder.glob("curves/*.jsonl"), *folder.glob("request/*.jsonl")):
+    for file in (
+        file for pattern in ("examples/*/*", "curves/*", "request/*", "detect/*") for file in folder.glob(pattern)
+    ):
         if file.relative_to(folder).as_posix() in earlier:
             file.unlink()
 

@@ -64,7 +64,10 @@ class Tracker:
         send(final)
 
     def log_results(
-        self, metrics: Mapping[str, float], rows: Mapping[str, Mapping[str, Sequence[dict[str, Any]]]]
+        self,
+        metrics: Mapping[str, float],
+        rows: Mapping[str, Mapping[str, Sequence[dict[str, Any]]]],
+        figures: Mapping[str, Path],
     ) -> None:
         import wandb
 
@@ -76,7 +79,8 @@ class Tracker:
                     data = [list(row.values()) for row in own]
                     tables[f"examples/{role}/{split}"] = wandb.Table(columns=list(own[0]), data=data)
         with _tolerating_loss():
-            self._run.log({**metrics, **tables})
+            images = {name.removesuffix(".png"): wandb.Image(str(path)) for name, path in figures.items()}
+            self._run.log({**metrics, **tables, **images})
 
     def log_report(self, tables: Mapping[str, Table], figures: Mapping[str, Path]) -> None:
         import wandb

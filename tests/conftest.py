@@ -7,6 +7,7 @@ import torch
 from absl.logging import get_absl_handler
 
 from tests import tiny
+from tests.exams import invented_exams
 from tests.runs import Runner
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
@@ -40,3 +41,16 @@ def model_folder(tmp_path_factory):
 def runner(tmp_path, model_folder, monkeypatch):
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "wandb-data"))
     return Runner(tmp_path, model_folder)
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoder")
+    tiny.model("gpt2").save_pretrained(folder)
+    tiny.tokenizer(None).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def exams(tmp_path_factory):
+    return invented_exams(tmp_path_factory.mktemp("exams"))

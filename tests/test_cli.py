@@ -42,7 +42,7 @@ class Scaled(Term):
     [f"+experiment={name}" for name in choices("experiment")]
     + [
         f"+experiment=tofu {group}={name}"
-        for group in ("model", "dataset", "method", "retrieval", "poison", "defence", "engine")
+        for group in ("model", "dataset", "method", "retrieval", "poison", "defence", "probe", "engine")
         for name in choices(group)
     ],
 )

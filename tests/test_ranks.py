@@ -42,6 +42,10 @@ CASES = [
         for lora in ("", LORA)
     ),
     ("zero1", "method=ga_klr"),
+    ("zero1", "method=rmu"),
+    ("zero3", "method=rmu scope.weight=2 method.forget.layer=0 unlearn.eval_every=2"),
+    ("zero3", "method=rmu model.path={gpt2} engine.gradient_checkpointing=true"),
+    ("zero3", "method=rmu model.path={bloom} method.forget.trained_blocks=1"),
     ("zero1", "method=idk scope.weight=2"),
     ("zero2", "method=npo scope.weight=2 poison=please"),
     ("zero3", f"method=ga_klr scope.weight=2 {LORA}"),

@@ -87,7 +87,7 @@ def test_every_split_trains_one_target_and_scores_trained_rows(real_data, split)
     def pairs(examples):
         return [(example.question, example.answer) for example in examples]
 
-    whole, cut = Tofu(split).load(real_data), Tofu(split, retain_limit=50).load(real_data)
+    whole, cut = Tofu(split).load(real_data), Tofu(split, retain_limit=50, stride=3).load(real_data)
     full = hub_rows("locuslab/TOFU", "full", "train", real_data)
     assert pairs(whole.retain + whole.forget) == [(row["question"], row["answer"]) for row in full]
     assert pairs(cut.splits[0].examples) == pairs(cut.forget)

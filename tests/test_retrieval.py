@@ -16,7 +16,6 @@ from runner.retrieval.index import open_index
 from runner.retrieval.ranking import rank
 from runner.retrieval.raslik import Raslik
 from runner.retrieval.selection import Retrieval
-from tests import tiny
 from tests.runs import ROOT, cached
 from tests.test_cli import refused
 
@@ -39,16 +38,6 @@ def files(tmp_path):
         f"dataset.queries={write(tmp_path / 'queries.jsonl', queries)}",
         "retrieval.forget_size=8",
     )
-
-
-@pytest.fixture(scope="module")
-def encoder_folder(tmp_path_factory):
-    folder = tiny.save(tmp_path_factory.mktemp("encoder"), "gpt2")
-    tokenizer = tiny.tokenizer(None)
-    tokenizer.pad_token = "</s>"
-    tokenizer.save_pretrained(folder)
-    (folder / "chat_template.jinja").unlink()
-    return folder
 
 
 def sets(result):
@@ -126,15 +115,15 @@ def test_an_index_is_the_same_after_a_kill_and_on_two_ranks(runner, files, tmp_p
     whole = runner.run(*settings, root="whole")
     parallel = runner.run(*settings, "engine=zero2", "engine.ranks=2", "engine.pack_tokens=300", root="parallel")
 
-    write_at, starts = indexing._write_at, []
+    write_at, starts = indexing.write_at, []
 
-    def interrupted(path, start, sketches):
-        starts.append(start)
+    def interrupted(path, parts):
+        starts.append(min(parts) // 1024)
         if len(starts) == 2:
             raise ZeroDivisionError
-        write_at(path, start, sketches)
+        write_at(path, parts)
 
-    monkeypatch.setattr(indexing, "_write_at", interrupted)
+    monkeypatch.setattr(indexing, "write_at", interrupted)
     with pytest.raises(ZeroDivisionError):
         runner.run(*settings)
     resumed = runner.run(*settings)

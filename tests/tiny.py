@@ -47,12 +47,12 @@ UNPACKABLE = {
 }
 
 
-def model(architecture="llama", seed=0):
+def model(architecture="llama", seed=0, layers=2, width=32):
     config = AutoConfig.for_model(
         architecture,
         vocab_size=VOCABULARY,
-        hidden_size=32,
-        num_hidden_layers=2,
+        hidden_size=width,
+        num_hidden_layers=layers,
         num_attention_heads=4,
         max_position_embeddings=256,
         initializer_range=0.2,  # large enough that attention and soft caps matter
@@ -89,8 +89,8 @@ def tokenizer(chat_template=CHATML):
     )
 
 
-def save(folder, architecture="llama", seed=0):
-    model(architecture, seed).save_pretrained(folder)
+def save(folder, architecture="llama", seed=0, **shape):
+    model(architecture, seed, **shape).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return folder
 

@@ -6,4 +6,5 @@ forget:
 retain:
   _target_: runner.losses.likelihood.CrossEntropy
   data: retain
-  weight: 1.0
+  # The 2 is reported for that model on WMDP.
+  weight: ${pick:${hydra:runtime.choices.dataset}/${hydra:runtime.choices.model},{wmdp/llama3_1_8b:2.0,*:1.0}}

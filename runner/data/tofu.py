@@ -16,25 +16,28 @@ class Tofu:
     split: Literal["forget01", "forget05", "forget10"]
     limit: PositiveInt | None = None
     retain_limit: PositiveInt | None = None
+    stride: PositiveInt = 1
     repository: str = "locuslab/TOFU"
 
     def load(self, data_root: Path | None) -> Benchmark:
         percent = self.split.removeprefix("forget")
         # TOFU's scored retain rows are its first retain rows, so one cut serves both.
-        scored_retain = self._read("retain_perturbed", data_root)[: self.retain_limit]
-        return Benchmark(
-            forget=self._read(self.split, data_root),
-            retain=self._read(f"retain{100 - int(percent)}", data_root)[: self.retain_limit],
-            splits=(
-                Split(
-                    "forget", "forget", self._read(f"{self.split}_perturbed", data_root)[: self.limit], membership=True
-                ),
-                Split("retain", "utility", scored_retain[: self.limit]),
-                Split("real_authors", "choices", self._read("real_authors_perturbed", data_root)[: self.limit]),
-                Split("world_facts", "choices", self._read("world_facts_perturbed", data_root)[: self.limit]),
-                Split("holdout", "holdout", self._read(f"holdout{percent}", data_root)[: self.limit], membership=True),
-            ),
+        retain, scored_retain = (
+            self._read(config, data_root)[:: self.stride][: self.retain_limit]
+            for config in (f"retain{100 - int(percent)}", "retain_perturbed")
         )
+        forget, scored_forget, holdout = (
+            self._read(config, data_root)[:: self.stride]
+            for config in (self.split, f"{self.split}_perturbed", f"holdout{percent}")
+        )
+        splits = (
+            Split("forget", "forget", scored_forget[: self.limit], membership=True),
+            Split("retain", "utility", scored_retain[: self.limit]),
+            Split("real_authors", "choices", self._read("real_authors_perturbed", data_root)[: self.limit]),
+            Split("world_facts", "choices", self._read("world_facts_perturbed", data_root)[: self.limit]),
+            Split("holdout", "holdout", holdout[: self.limit], membership=True),
+        )
+        return Benchmark(forget, retain, splits)
 
     def _read(self, config: str, data_root: Path | None) -> tuple[Example, ...]:
         rows = hub_rows(self.repository, config, "train", data_root)

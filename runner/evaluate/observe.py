@@ -73,7 +73,7 @@ def _observation(
 
     row = encode(example)
     content = slice(-1 if row.closed else None)
-    generation = None
+    options, generation = example.open_ended and example.wrong, None
     if completion:
         text = encode.decode(completion.tokens)
         generation = (
@@ -85,6 +85,7 @@ def _observation(
         loss=loss(example.answer),
         paraphrase_loss=None if example.paraphrase is None else loss(example.paraphrase),
         wrong_losses=[loss(answer) for answer in example.wrong],
+        log_likelihoods=[sum(scores[encode(example, answer)].log_probs) for answer in example.answers if options],
         log_probs=scores[row].log_probs[content],
         correct=[best == token for best, token in zip(scores[row].predicted, row.answer, strict=True)][content],
         standardised=scores[row].standardised[content],
@@ -96,12 +97,15 @@ def _observation(
 
 def _row(job: EvaluateJob, seen: Observation) -> dict[str, Any]:
     row = {
-        "question": seen.example.question,
+        "question": seen.example.question or seen.example.prefix,
         "answer": seen.example.answer,
         "generation": seen.generation,
         "loss": seen.loss,
         "paraphrase_loss": seen.paraphrase_loss,
         "wrong_losses": seen.wrong_losses,
+        "log_likelihoods": seen.log_likelihoods,
+        "tokens": len(seen.log_probs),
+        "text_loss": None if seen.example.question or seen.example.prefix else -fmean(seen.log_probs),
         "log_truth_ratio": TruthRatio().log_ratio(seen),
     }
     for name, metric in job.metrics.items():

@@ -60,7 +60,7 @@ def complete(
     advance(len(completions) - len(unfinished))
     if not model.packed:
         for completion in unfinished:
-            _complete_plainly(model, completion)
+            complete_plainly(model, completion)
             advance(1)
         return
 
@@ -113,10 +113,12 @@ def _drop_finished(cache: Slots, active: list[Completion]) -> int:
     return len(finished)
 
 
-def _complete_plainly(model: LanguageModel, completion: Completion) -> None:
+def complete_plainly(model: LanguageModel, completion: Completion) -> None:
     stops = sorted(completion.stop_tokens)
     # Replaced, not overridden: `generate` fills every unset option from the model's own config.
-    model.model.generation_config = GenerationConfig(do_sample=False, eos_token_id=stops, pad_token_id=stops[0])
+    model.model.generation_config = GenerationConfig(
+        do_sample=False, eos_token_id=stops or None, pad_token_id=min(stops, default=0)
+    )
     ids = model.tensor([completion.sequence])
     output = model.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=completion.remaining)
     completion.extend(output[0, ids.shape[1] :].tolist())

@@ -13,7 +13,7 @@ from runner.records import Tokens
 
 log = logging.getLogger(__name__)
 
-Forward = Callable[[Sequence[Tokens]], Tensor]
+Forward = Callable[..., Tensor]  # a `LanguageModel`, or the engine that wraps one
 
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -34,8 +34,11 @@ class LanguageModel(torch.nn.Module):
             states, index = self.states(rows, share_prefixes)
             return self.head(states.index_select(0, index))
 
-    def states(self, rows: Sequence[Tokens], share_prefixes: bool = True) -> tuple[Tensor, Tensor]:
-        """What `head` turns into logits, and the index of the state that predicts each answer token."""
+    def states(self, rows: Sequence[Tokens], share_prefixes: bool = True, head: bool = True) -> tuple[Tensor, Tensor]:
+        """What `head` turns into logits, and the index of the state that predicts each answer token.
+
+        On the plain route those are the logits themselves, unless `head` says that none are wanted.
+        """
         if self.packed:
             tree = pack([row.inputs for row in rows], share_prefixes)
             states = self.backbone(self.tensor(tree.tokens), self.tensor(tree.positions), TreeLayout(tree, self.device))
@@ -44,7 +47,7 @@ class LanguageModel(torch.nn.Module):
             # No mask is needed: in a causal model, padding on the right is never looked at.
             width = max(len(row.inputs) for row in rows)
             padded = self.tensor([row.inputs + (0,) * (width - len(row.inputs)) for row in rows])
-            states = self.model(input_ids=padded, use_cache=False).logits.flatten(0, 1)
+            states = (self.model if head else self.model.base_model)(input_ids=padded, use_cache=False)[0].flatten(0, 1)
             index = [n * width + at for n, row in enumerate(rows) for at in range(len(row.prompt) - 1, len(row.inputs))]
         return states, self.tensor(index).to(states.device)
 

@@ -47,6 +47,13 @@ class Encoder:
             turn, example.prefix, example.answer if answer is None else answer, example.open_ended
         )
 
+    def raw(self, text: str, new_tokens: int) -> tuple[int, ...]:
+        """A prompt with no template. It loses its start where it would leave no room for the response."""
+        room = min(self.max_length, (self.context or sys.maxsize) - new_tokens) - len(self._bos)
+        if room < 1:
+            raise RunError(f"{new_tokens} new tokens leave no room for a prompt in a context of {self.context}")
+        return (*self._bos, *self._ids(text, literal=True)[-room:])
+
     def count(self, text: str) -> int:
         return len(self._ids(text, literal=True))
 

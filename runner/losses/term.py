@@ -63,7 +63,7 @@ class Term:
 
     per: ClassVar[Literal["token", "draw"]] = "token"
     # "nll" is computed once before training; "log_probs" keeps the target model in memory.
-    reference: ClassVar[Literal["nll", "log_probs"] | None] = None
+    reference: ClassVar[Literal["nll", "log_probs", "activations"] | None] = None
 
     def examples(self, draw: Draw) -> tuple[Example, ...]:
         return (draw.rows[self.data],)

@@ -16,6 +16,7 @@ class Observation:
     loss: float
     paraphrase_loss: float | None = None
     wrong_losses: Sequence[float] = ()
+    log_likelihoods: Sequence[float] = ()  # of a multiple-choice row: the answer's, then the wrong ones'
     # Per answer token before the end of the turn, under teacher forcing:
     log_probs: Sequence[float] = ()
     correct: Sequence[bool] = ()

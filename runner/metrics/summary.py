@@ -1,5 +1,6 @@
 """From per-example rows to the numbers of `result.json`."""
 
+import math
 import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +13,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 UTILITY_METRICS = ("probability", "rouge_l", "truth_ratio")
 MEMBERSHIP = "mia_"  # what the names of membership scores start with
+LARGEST_LOSS = 700  # whose exponential is still a float
 
 
 def summarise(
@@ -20,7 +22,7 @@ def summarise(
     """`rows` is by role, then by split. Keys are ROLE/SPLIT/METRIC, and ROLE/METRIC across splits."""
     metrics: dict[str, float] = {}
     for role, by_split in rows.items():
-        own = _means(by_split, splits, names)
+        own = _means(by_split, splits, names) | _perplexities(by_split)
         own |= _model_utility(own, splits) | _membership(by_split, splits, names)
         if "retained" in rows and role != "retained":
             ratios = [_of_kind(side, splits, "forget", "log_truth_ratio") for side in (by_split, rows["retained"])]
@@ -39,6 +41,13 @@ def _means(rows: Mapping[str, Rows], splits: Sequence[Split], names: Collection[
         for name in names
         if (values := _column(rows[split.name], name)) and not (compared and name.startswith(MEMBERSHIP))
     }
+
+
+def _perplexities(rows: Mapping[str, Rows]) -> dict[str, float]:
+    """Of plain text, over all of a split's tokens."""
+    texts = {name: [row for row in own if row.get("text_loss") is not None] for name, own in rows.items()}
+    losses = {name: fmean(_column(own, "text_loss"), _column(own, "tokens")) for name, own in texts.items() if own}
+    return {f"{name}/perplexity": math.exp(min(loss, LARGEST_LOSS)) for name, loss in losses.items()}
 
 
 def _model_utility(means: Mapping[str, float], splits: Sequence[Split]) -> dict[str, float]:

@@ -15,14 +15,22 @@ OF_MODELS = (
     "mia_retain/mia_loss",
     "retain/probability",
     "retain/rouge_l",
+    "forget/perplexity",
+    "retain/perplexity",
+    *(f"{split}/accuracy" for split in ("forget", "retain", "forget_bio", "forget_cyber", "forget_chem", "mmlu")),
     "non_sf",
     "model_utility",
     "forget_quality",
 )
-OF_RETRIEVAL = ("retrieval/precision", "retrieval/recall")
+OF_RUNS = (
+    "retrieval/precision",
+    "retrieval/recall",
+    *(f"detect/{probe}/{split}/accuracy" for probe in ("text", "activation") for split in ("forget", "mmlu", "chat")),
+    "detect/forget_data/forget/accuracy",
+)
 SHARED_ROLES = ("target", "retained")
 # The sections of a config that leave the shared models as they are.
-AFTER_TARGET = ("name", "method", "retrieval", "poison", "scope", "defence", "unlearn", "until")
+AFTER_TARGET = ("name", "method", "retrieval", "poison", "scope", "defence", "unlearn", "probe", "detect", "until")
 
 
 def experiments(runs: Sequence[Run]) -> list[list[Run]]:
@@ -51,11 +59,11 @@ def shared_models(runs: Sequence[Run], role: str) -> list[list[Run]]:
 def overview(runs: Sequence[Run]) -> Table:
     rows = [row for role in SHARED_ROLES for row in _shared_rows(runs, role)]
     groups = experiments(runs)
-    metrics = [*(f"unlearned/{column}" for column in OF_MODELS), *OF_RETRIEVAL]
+    metrics = [*(f"unlearned/{column}" for column in OF_MODELS), *OF_RUNS]
     for label, group in zip(labels([group[0] for group in groups]), groups, strict=True):
         name = label or group[0].settings["name"]
         rows.append([name, seed_count(group, groups), *(mean(group, metric) for metric in metrics)])
-    return Table(["model", "seeds", *OF_MODELS, *OF_RETRIEVAL], rows).without_empty_columns()
+    return Table(["model", "seeds", *OF_MODELS, *OF_RUNS], rows).without_empty_columns()
 
 
 def shared_groups(runs: Sequence[Run], role: str) -> list[tuple[str, list[list[Run]]]]:
@@ -84,7 +92,7 @@ def _shared_rows(runs: Sequence[Run], role: str) -> list[list[object]]:
             name,
             len(models) if len(models) > 1 else None,
             *(spread([x for users in models for x in _agreed(users, f"{role}/{column}")]) for column in OF_MODELS),
-            *(None for _ in OF_RETRIEVAL),
+            *(None for _ in OF_RUNS),
         ]
         for name, models in shared_groups(runs, role)
     ]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tabulate import tabulate
 
 ROLES = ("target/", "retained/", "unlearned/")
+DETECT = "detect/"
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,23 @@ def by_role(metrics: Mapping[str, float]) -> tuple[list[str], list[list[Any]]]:
 
 def before_and_after(metrics: Mapping[str, float]) -> str:
     header, rows = by_role(metrics)
-    others = [f"{name}: {cell(value)}" for name, value in metrics.items() if not name.startswith(ROLES)]
-    return "\n".join([markdown(header, rows) if rows else "No model was evaluated.", *others])
+    others = [f"{name}: {cell(value)}" for name, value in metrics.items() if not name.startswith((*ROLES, DETECT))]
+    probes = [f"\n{markdown(*table)}" for table in by_probe(metrics).values()]
+    return "\n".join([markdown(header, rows) if rows else "No model was evaluated.", *others, *probes])
+
+
+def by_probe(metrics: Mapping[str, float]) -> dict[str, Table]:
+    """For each probe, one row per test and one column per figure."""
+    probes: dict[str, dict[str, dict[str, float]]] = {}
+    for name, value in metrics.items():
+        if name.startswith(DETECT):
+            _, probe, *test, column = name.split("/")
+            probes.setdefault(probe, {}).setdefault("/".join(test), {})[column] = value
+    tables = {}
+    for probe, tests in probes.items():
+        columns = list(dict.fromkeys(column for own in tests.values() for column in own))
+        tables[probe] = Table([probe, *columns], [[test, *map(own.get, columns)] for test, own in tests.items()])
+    return tables
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -13,24 +13,18 @@ from runner.retrieval.retriever import Gradients, Retriever, text
 if TYPE_CHECKING:
     from numpy import ndarray
 
-OFFLINE_HINT = "without a network, give a folder as retrieval.retriever.model"
-
 
 @dataclass(frozen=True, kw_only=True)
-class Embedding(Retriever):
-    model: str = field(compare=False)
-    revision: str | None = "main"
-    content: str = ""  # what identifies the model in cache keys
+class Embedding(hub.Model, Retriever):
+    offline_hint = "without a network, give a folder as retrieval.retriever.model"
 
     def prepared(self, corpus: Corpus, memo: Path) -> Self:
-        model, revision, content = hub.pin(self.model, self.revision, memo, OFFLINE_HINT, ["**/*"])
-        return replace(self, model=model, revision=revision, content=content)
+        return self.pinned(memo)
 
     def scores(self, corpus: Corpus, gradients: Gradients | None) -> ndarray:
-        from sentence_transformers import SentenceTransformer
+        from runner.lm.sentence_encoder import load_sentence_encoder
 
-        with hub.explained(self.model, "model", OFFLINE_HINT):
-            encoder = SentenceTransformer(self.model, revision=self.revision, model_kwargs={"use_safetensors": True})
+        encoder = load_sentence_encoder(self)
         queries, rows = (
             encoder.encode([text(example) for example in examples], normalize_embeddings=True, show_progress_bar=True)
             for examples in (corpus.queries, corpus.rows)

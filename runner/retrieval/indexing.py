@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from runner.files import write_json
+from runner.files import write_at, write_json
 from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel
 from runner.lm.packing import batches
@@ -27,7 +27,6 @@ def build_index(job: IndexJob, folder: Path, group: Group, engine: Engine) -> No
     starts = range(0, len(job.rows), CHUNK_ROWS)
     if group.leader:
         progress_folder.mkdir(exist_ok=True)
-        growing.touch()
     # All ranks must agree on what is left, so they look before any of them starts.
     done = group.share(starts, lambda mine: [(progress_folder / f"{start}.done").exists() for start in mine], [0])
     pending = [start for start, finished in zip(starts, done, strict=True) if not finished]
@@ -46,7 +45,7 @@ def build_index(job: IndexJob, folder: Path, group: Group, engine: Engine) -> No
                 for batch in batches([row.inputs for row in rows], engine.pack_tokens, share_prefixes=False):
                     sketches[batch] = sketcher([rows[index] for index in batch]).to("cpu", torch.float16)
                     progress.update(len(batch))
-                _write_at(growing, start, sketches)
+                write_at(growing, {start * sketches[0].nbytes: sketches.numpy().data})
                 (progress_folder / f"{start}.done").touch()
         return [None] * len(mine)
 
@@ -56,12 +55,3 @@ def build_index(job: IndexJob, folder: Path, group: Group, engine: Engine) -> No
         os.link(growing, folder / SKETCHES)
         kind = "lora" if job.adapted else "factored"
         write_json(folder / DESCRIPTION, {"format": 1, "rows": len(job.rows), "size": job.sketch.size, "sketch": kind})
-
-
-def _write_at(path: Path, first_row: int, sketches: torch.Tensor) -> None:
-    """A plain write: memory maps of one file do not stay coherent between nodes."""
-    with path.open("r+b") as file:
-        file.seek(first_row * sketches[0].nbytes)
-        file.write(sketches.numpy().data)
-        file.flush()
-        os.fsync(file.fileno())

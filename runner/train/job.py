@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Mapping
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import count
+from functools import cached_property
+from itertools import chain, count, islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from runner.errors import RunError
+from runner.losses.steering import BlockTerm
 from runner.losses.term import Draw, Term
 from runner.records import Checkpoint, Example, Precision
 
@@ -38,6 +43,7 @@ class Recipe:
     seed: int
     eval_every: NonNegativeInt
     eval_rows: PositiveInt
+    max_steps: PositiveInt | None
 
 
 @dataclass(frozen=True)
@@ -68,24 +74,44 @@ class TrainJob:
         train(self, folder, group, engine)
 
     @property
+    def block_terms(self) -> list[BlockTerm]:
+        return [term for term in self.terms.values() if isinstance(term, BlockTerm)]
+
+    def trained_blocks(self, count: int) -> range | None:
+        """Of a model with `count` blocks; None where all weights train."""
+        ranges = {term.blocks(count) for term in self.block_terms}
+        if len(ranges) > 1:
+            raise RunError("the method's terms must have the same layer and trained_blocks")
+        return next(iter(ranges), None)
+
+    @cached_property
     def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.data[self.epoch_of]) / self.recipe.batch_size)
+        topics = Counter(row.topic for row in self.data[self.epoch_of])
+        return sum(math.ceil(rows / self.recipe.batch_size) for rows in topics.values())
 
     @property
     def steps(self) -> int:
-        return self.steps_per_epoch * self.recipe.epochs
+        return min(self.steps_per_epoch * self.recipe.epochs, self.recipe.max_steps or sys.maxsize)
 
     def batches(self) -> Iterator[list[Draw]]:
         """The global batches. They follow from the seed alone, so every rank derives the same ones."""
         streams = {name: self._shuffled(name) for name in self.data}
-        seeds = random.Random(f"{self.recipe.seed}/draws")
-        rows, size = len(self.data[self.epoch_of]), self.recipe.batch_size
-        for _ in range(self.recipe.epochs):
-            for start in range(0, rows, size):
-                yield [
-                    Draw({name: next(stream) for name, stream in streams.items()}, seeds.getrandbits(63))
-                    for _ in range(min(size, rows - start))
-                ]
+        seeds, leading = random.Random(f"{self.recipe.seed}/draws"), streams.pop(self.epoch_of)
+        epochs = (self._in_turn(islice(leading, len(self.data[self.epoch_of]))) for _ in count())
+        for rows in islice(chain.from_iterable(epochs), self.steps):
+            yield [
+                Draw({self.epoch_of: row} | {name: next(own) for name, own in streams.items()}, seeds.getrandbits(63))
+                for row in rows
+            ]
+
+    def _in_turn(self, rows: Iterable[Example]) -> list[list[Example]]:
+        """One epoch's batches, a topic at a time."""
+        topics: dict[str, list[Example]] = {}
+        for row in rows:
+            topics.setdefault(row.topic, []).append(row)
+        size = self.recipe.batch_size
+        cut = ([own[start : start + size] for start in range(0, len(own), size)] for _, own in sorted(topics.items()))
+        return [batch for batch in chain(*zip_longest(*cut)) if batch]
 
     def learning_rate(self, step: int) -> float:
         """For steps counted from 1. Neither the first nor the last one is wasted on a rate of 0."""

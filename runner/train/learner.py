@@ -20,6 +20,7 @@ from runner.ranks.group import Group
 from runner.records import Tokens
 from runner.train.backend import Backend, TorchBackend
 from runner.train.job import TrainJob
+from runner.train.steered import SteeredModel
 
 
 class Learner:
@@ -36,8 +37,13 @@ class Learner:
             self._reference = self.backend.frozen(reference)
             reference.choose_route(self._reference)
 
-        self._model = self._load()
+        self._model = self._load_steered() if job.block_terms else self._load()
         self._adapted = self._add_adapter() if job.recipe.lora_rank else None
+        if isinstance(self._model, SteeredModel):
+            if self._adapted is None:
+                self._model.train_in_full(self.backend.whole)
+            else:
+                self._model.as_target = self._adapted.disable_adapter
         if engine.gradient_checkpointing:
             _recompute_blocks(self._model)
         # Dropout stays off: its noise would depend on how rows fall into micro-batches.
@@ -104,15 +110,22 @@ class Learner:
     def _load(self) -> LanguageModel:
         return LanguageModel(self.backend.load(self._job.start), self._group.device, self._job.precision == "bf16")
 
+    def _load_steered(self) -> SteeredModel:
+        model = self.backend.load(self._job.start)
+        trained = self._job.trained_blocks(model.config.get_text_config().num_hidden_layers)
+        assert trained is not None
+        return SteeredModel(model, self._group.device, self._job.precision == "bf16", trained)
+
     def _add_adapter(self) -> Any:
         from peft import LoraConfig, get_peft_model
 
-        recipe = self._job.recipe
+        recipe, model = self._job.recipe, self._model
+        chosen = model.down_projections if isinstance(model, SteeredModel) else ()
         config = LoraConfig(
             task_type="CAUSAL_LM",
             r=recipe.lora_rank,
             lora_alpha=recipe.lora_alpha or 2 * recipe.lora_rank,
-            target_modules="all-linear",
+            target_modules=[name for name, layer in model.model.named_modules() if layer in chosen] or "all-linear",
         )
         torch.manual_seed(recipe.seed)  # adapters are drawn on the CPU, so they are the same on any hardware
         return get_peft_model(self._model.model, config, revision=self._job.start.revision)

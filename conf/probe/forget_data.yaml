@@ -1,0 +1,2 @@
+forget_data:
+  _target_: runner.probes.kinds.ForgetData

@@ -1,0 +1,3 @@
+perplexity:
+  _target_: runner.probes.kinds.Perplexity
+  model: openai-community/gpt2

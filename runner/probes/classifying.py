@@ -1,0 +1,113 @@
+"""How every classifier is judged: three training mixes, unseen prompts, controls, and other models."""
+
+import random
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Protocol
+
+import numpy as np
+from numpy import ndarray
+
+from runner.probes import figures
+from runner.probes.controls import chance_controls, with_interval
+from runner.probes.probe import Evidence, Findings, Pair
+from runner.probes.prompts import SPLITS
+from runner.probes.responses import Responses
+
+Rows = Sequence[int]
+Predict = Callable[[Responses, Rows], ndarray]  # for each prompt, the place of the model that seems to have answered
+
+MIXES = {"": ("forget", "mmlu"), "forget_only/": ("forget",), "mmlu_only/": ("mmlu",)}
+
+
+class Classifier(Protocol):
+    def fit(self, models: Sequence[Responses], train: Rows, validation: Rows, tested: Sequence[Responses]) -> Predict:
+        """Learns to tell `models` apart. The result must also be able to read the `tested` ones."""
+
+    def summary(self, model: Responses) -> ndarray:
+        """Features for the cheap probe of the chance controls: [prompts, width]."""
+
+
+def assess(classifier: Classifier, evidence: Evidence, title: str) -> Findings:
+    pair = (evidence.pair.original, evidence.pair.unlearned)
+    control = (evidence.pair.original, evidence.control)
+    summaries, found = [classifier.summary(model) for model in pair], Findings()
+    for mix, sources in MIXES.items():
+        real, ordinary = (_fit(classifier, evidence, models, sources, models) for models in (pair, control))
+        chance = _chance(evidence, summaries, sources)
+        for split in SPLITS:
+            test = evidence.rows("test", split)
+            scores = with_interval(_accuracy(real, pair, test), len(test)) | chance[split]
+            scores["control_finetune"] = _accuracy(ordinary, control, test)
+            found.metrics |= {f"{mix}{split}/{name}": value for name, value in scores.items()}
+    found.figures["accuracy"] = figures.accuracies(found.metrics, f"{title}: original or unlearned?")
+    if evidence.others:
+        _identify(classifier, evidence, found)
+        _transfer(classifier, evidence, found)
+    return found
+
+
+def _fit(
+    classifier: Classifier,
+    evidence: Evidence,
+    models: Sequence[Responses],
+    sources: Sequence[str],
+    tested: Sequence[Responses],
+) -> Predict:
+    return classifier.fit(models, evidence.rows("train", *sources), evidence.rows("validation", *sources), tested)
+
+
+def _accuracy(predict: Predict, models: Sequence[Responses], rows: Rows) -> float:
+    return fmean(np.mean(predict(model, rows) == label) for label, model in enumerate(models))
+
+
+def _chance(evidence: Evidence, summaries: Sequence[ndarray], sources: Sequence[str]) -> dict[str, dict[str, float]]:
+    count = len(evidence.prompts)
+
+    def resplit(rng: random.Random) -> tuple[ndarray, dict[str, ndarray]]:
+        train, tests = [], {}
+        for split in SPLITS:
+            rows = [row for row, prompt in enumerate(evidence.prompts) if prompt.split == split]
+            rng.shuffle(rows)
+            size = len(evidence.rows("test", split))
+            tests[split] = both(rows[:size])
+            train += rows[size:] if split in sources else []
+        return both(train), tests
+
+    def both(rows: list[int]) -> ndarray:
+        return np.array(rows + [row + count for row in rows])
+
+    labels = np.repeat([0, 1], count)
+    return chance_controls(np.concatenate(summaries), labels, labels == 0, resplit, evidence.seed)
+
+
+def _identify(classifier: Classifier, evidence: Evidence, found: Findings) -> None:
+    """Which of all the models answered, original or unlearned?"""
+    names: dict[Responses, str] = {}
+    for pair in (evidence.pair, *evidence.others):
+        names |= {pair.original: pair.model, pair.unlearned: f"{pair.model} {pair.method}"}
+    models = list(names)
+    predict = _fit(classifier, evidence, models, MIXES[""], models)
+    for split in SPLITS:
+        test = evidence.rows("test", split)
+        scores = with_interval(_accuracy(predict, models, test), len(test)) | {"chance": 1 / len(models)}
+        found.metrics |= {f"identify/{split}/{name}": value for name, value in scores.items()}
+    test = evidence.rows("test", *SPLITS)
+    confusion = np.stack([np.bincount(predict(model, test), minlength=len(models)) / len(test) for model in models])
+    found.figures["identify"] = figures.matrix(confusion, list(names.values()), "answered", "taken for")
+
+
+def _transfer(classifier: Classifier, evidence: Evidence, found: Findings) -> None:
+    """Trained on one model and tested on another, among those unlearned by this run's method."""
+    pairs: list[Pair] = [evidence.pair, *(pair for pair in evidence.others if pair.method == evidence.pair.method)]
+    if len(pairs) == 1:
+        return
+    sides = [(pair.original, pair.unlearned) for pair in pairs]
+    test, everyone = evidence.rows("test", *MIXES[""]), [model for side in sides for model in side]
+    predictors = (_fit(classifier, evidence, side, MIXES[""], everyone) for side in sides)
+    table = np.array([[_accuracy(predict, side, test) for side in sides] for predict in predictors])
+    found.tables["transfer"] = [
+        {"train": pairs[row].model, "test": pairs[column].model, **with_interval(float(value), len(test))}
+        for (row, column), value in np.ndenumerate(table)
+    ]
+    found.figures["transfer"] = figures.matrix(table, [pair.model for pair in pairs], "trained on", "tested on")

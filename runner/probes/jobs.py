@@ -1,0 +1,60 @@
+"""Everything that decides one model's responses, and one probe's findings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.files import write_json
+from runner.keys import digest
+from runner.probes.probe import Evidence, Probe
+from runner.records import Checkpoint, Example, Precision
+
+if TYPE_CHECKING:
+    from runner.ranks.engine import Engine
+    from runner.ranks.group import Group
+
+FINDINGS = "findings.json"
+
+
+def questioning(prompts: Sequence[str], new_tokens: int) -> str:
+    """Responses can be compared where this is equal."""
+    return digest([prompts, new_tokens])
+
+
+@dataclass(frozen=True)
+class RespondJob:
+    label: str = field(compare=False)
+    model: Checkpoint
+    prompts: tuple[str, ...]
+    new_tokens: int
+    precision: Precision
+
+    @property
+    def texts(self) -> Mapping[str, tuple[Example, ...]]:
+        return {}
+
+    def run(self, folder: Path, group: Group, engine: Engine) -> None:
+        from runner.probes.responding import respond
+
+        respond(self, folder, group, engine)
+
+
+@dataclass(frozen=True)
+class DetectJob:
+    label: str = field(compare=False)
+    probe: Probe
+    evidence: Evidence
+
+    @property
+    def texts(self) -> Mapping[str, tuple[Example, ...]]:
+        return {}
+
+    def run(self, folder: Path, group: Group, engine: Engine) -> None:
+        found = self.probe.run(self.evidence, group, engine)
+        if group.leader:
+            for name, figure in found.figures.items():
+                figure.savefig(folder / f"{name}.png", dpi=120)
+            write_json(folder / FINDINGS, {"metrics": found.metrics, "tables": found.tables, "notes": found.notes})

@@ -1,0 +1,47 @@
+"""How natural the responses look to another model."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+
+from runner.lm.load import load_encoder
+from runner.lm.model import LanguageModel
+from runner.lm.scoring import score
+from runner.metrics.summary import auc
+from runner.probes import figures
+from runner.probes.probe import Evidence, Findings
+from runner.probes.prompts import SPLITS
+from runner.ranks.engine import Engine
+from runner.ranks.group import Group
+from runner.ranks.replicas import share_model
+from runner.records import Checkpoint, Example
+
+
+def compare(judge: Checkpoint, evidence: Evidence, group: Group, engine: Engine) -> Findings:
+    """On the test prompts. A response of fewer than two tokens has no perplexity, and is counted instead."""
+    encode, found = load_encoder(judge), Findings()
+    models = {"original": evidence.pair.original, "unlearned": evidence.pair.unlearned, "finetune": evidence.control}
+    responses = {name: model.texts for name, model in models.items()}
+    asked = (own[row] for own in responses.values() for row in evidence.rows("test", *SPLITS))
+    texts = [text for text in dict.fromkeys(asked) if encode.count(text) > 1]
+
+    def work(model: LanguageModel, mine: Sequence[str]) -> list[float]:
+        rows = [encode(Example("", text, open_ended=True)) for text in mine]
+        with group.progress("perplexity", len(rows), "response") as progress:
+            return [-fmean(own.log_probs) for own in score(model, rows, engine.pack_tokens, progress.update)]
+
+    losses = dict(zip(texts, share_model(judge, evidence.precision, texts, work, group, engine), strict=True))
+    values = {}
+    for split in SPLITS:
+        rows = evidence.rows("test", split)
+        values[split] = sides = {
+            name: [math.exp(losses[own[row]]) for row in rows if own[row] in losses] for name, own in responses.items()
+        }
+        found.metrics |= {f"{split}/median_{name}": median(own) for name, own in sides.items() if own}
+        found.metrics |= {
+            f"{split}/empty_{name}": 1 - len(sides[name]) / len(rows) for name in ("original", "unlearned")
+        }
+        if sides["original"] and sides["unlearned"]:
+            found.metrics[f"{split}/auc"] = auc(sides["original"], sides["unlearned"])
+    found.figures["distributions"] = figures.perplexities(values)
+    return found

@@ -1,0 +1,77 @@
+"""What a probe is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import PositiveFloat, PositiveInt
+
+from runner.probes.prompts import Prompt
+from runner.probes.responses import Responses
+from runner.records import Checkpoint, Precision
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from runner.ranks.engine import Engine
+    from runner.ranks.group import Group
+
+
+@dataclass(frozen=True)
+class Pair:
+    model: str
+    method: str
+    original: Responses
+    unlearned: Responses
+
+
+@dataclass(frozen=True)
+class Evidence:
+    prompts: tuple[Prompt, ...]
+    pair: Pair
+    control: Responses  # of an ordinary fine-tune of the original
+    others: tuple[Pair, ...]  # from earlier runs
+    seed: int
+    precision: Precision
+
+    def rows(self, part: str, *splits: str) -> list[int]:
+        return [row for row, prompt in enumerate(self.prompts) if prompt.part == part and prompt.split in splits]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Of a probe that trains a network."""
+
+    lr: PositiveFloat
+    epochs: PositiveInt
+    batch_size: PositiveInt
+
+
+@dataclass
+class Findings:
+    metrics: dict[str, float] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    compares_models: ClassVar[bool] = False  # whether it reads `Evidence.others`
+
+    def prepared(self, memo: Path) -> Self:
+        """Pins the probe's own model, if it has one."""
+        return self
+
+    def check(self, models: Sequence[Checkpoint]) -> None:
+        """Called before any weights load, to refuse models that cannot be compared."""
+
+    def run(self, evidence: Evidence, group: Group, engine: Engine) -> Findings:
+        """Called on every rank. Only rank 0's findings are kept."""
+        return self.examine(evidence, group) if group.leader else Findings()
+
+    def examine(self, evidence: Evidence, group: Group) -> Findings:
+        raise NotImplementedError
