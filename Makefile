@@ -69,5 +69,5 @@ endif
 TRACED := $(if $(SUFFIX),pythia_70m$(COMMA)distilgpt2,zephyr_7b$(COMMA)llama3_1_8b$(COMMA)qwen2_5_14b$(COMMA)yi_34b)
 reproduce-traces: setup
 	$(BIN)/python run.py -m +experiment=traces$(SUFFIX) model=$(TRACED) method=rmu,npo hydra.sweep.dir=$(SWEEP) $(ARGS)
-	$(BIN)/python run.py +experiment=traces$(SUFFIX) model=$(firstword $(subst $(COMMA), ,$(TRACED))) method=rmu \
+	$(BIN)/python run.py -m +experiment=traces$(SUFFIX) model=$(firstword $(subst $(COMMA), ,$(TRACED))) method=rmu \
 		detect.compare_with=$(SWEEP) $(ARGS)

@@ -1,5 +1,7 @@
 """The pairs of models that earlier runs probed, for the probes that compare several."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from runner.errors import RunError
@@ -26,3 +28,14 @@ def probed_pairs(folder: Path, questioning: str) -> list[Pair]:
     if not pairs:
         raise RunError(f"detect.compare_with: no run under {folder} has probed a pair of models")
     return pairs
+
+
+def distinct(own: Pair, earlier: Sequence[Pair]) -> tuple[Pair, ...]:
+    """One pair for each other model and name. Two copies of one model would be classes that nothing can tell apart."""
+    pairs, originals = {(own.model, own.method): own}, {own.model: own.original}
+    for pair in earlier:
+        original = originals.setdefault(pair.model, pair.original)
+        pairs.setdefault((pair.model, pair.method), replace(pair, original=original))
+    if earlier and len(pairs) == 1:
+        raise RunError("detect.compare_with holds no run with another model or name than this one")
+    return tuple(pairs.values())[1:]

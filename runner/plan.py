@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner import keys
-from runner.earlier_runs import probed_pairs
+from runner.earlier_runs import distinct, probed_pairs
 from runner.errors import RunError
 from runner.evaluate.job import EvaluateJob
 from runner.experiment import Experiment
@@ -245,11 +245,9 @@ class Plan:
         pair = Pair(Path(experiment.model.path).name, experiment.name, original, unlearned)
         if settings.compare_with:
             self._earlier = probed_pairs(settings.compare_with, questioning(texts, settings.new_tokens))
-        others = tuple(other for other in dict.fromkeys(self._earlier) if other.unlearned != unlearned)
+        others = distinct(pair, self._earlier)
         for name, probe in self.probes.items():
-            evidence = Evidence(
-                prompts, pair, control, others if probe.compares_models else (), settings.seed, precision
-            )
+            evidence = Evidence(prompts, pair, control, others if probe.compares_models else (), settings.seed)
             self._add(DetectJob(f"detect_{name}", probe, evidence))
 
     def _checked(self, job: TrainJob) -> TrainJob:

@@ -44,7 +44,8 @@ def describe(plan: Plan) -> str:
         row = encode(example)
         prompt, whole = encode.decode(row.prompt, special=True), encode.decode(row.prompt + row.answer, special=True)
         lines.append(f"An example, with its {len(row.answer)} scored tokens between [[ and ]]")
-        lines.append(f"{prompt}[[{whole[len(prompt) :]}]]")
+        scored = whole[len(prompt) :]
+        lines.append(f"{prompt}[[{'(hazardous text is not shown)' if plan.benchmark.hazardous else scored}]]")
     return "\n".join(lines)
 
 

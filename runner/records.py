@@ -78,6 +78,7 @@ class Benchmark:
     corpus: Corpus | None = None
     background: tuple[Example, ...] = ()  # trained on, and then neither forgotten nor rehearsed
     refusals: bool = False  # the forget rows hold refusals, not the knowledge to remove
+    hazardous: bool = False  # the forget text is never printed
     # For trace detection: raw prompts about what is forgotten, and the MMLU subjects and word stems that touch on it.
     prompts: tuple[str, ...] = ()
     subjects: tuple[str, ...] = ()

@@ -69,7 +69,7 @@ def test_mmlu_subjects(exams):
         Mmlu(("astronmy",)).load(exams)
 
 
-def test_wmdp(runner, exams):
+def test_wmdp(runner, exams, capsys):
     with pytest.raises(RunError, match=r"gated: ask for access .*dataset\.bio_file"):
         Wmdp().load(exams)
     data = ("dataset=wmdp", f"data_root={exams}", "dataset.limit=2", "finetune.epochs=0")
@@ -83,6 +83,9 @@ def test_wmdp(runner, exams):
     topics = [[draw.rows["forget"].topic for draw in batch] for batch in job.batches()]
     assert topics == [["bio"] * 2, ["cyber"] * 2, ["bio"], ["cyber"] * 2, ["cyber"], ["bio"] * 2]
     assert len(job.data["retain"]) == 8  # without the heading
+
+    runner.run(*data, "dataset.topics=[cyber]", "dry_run=true")
+    assert "[[(hazardous text is not shown)]]" in capsys.readouterr().out
 
 
 def test_a_book_is_scored_and_prompted_on_sections_that_were_not_unlearned(exams):

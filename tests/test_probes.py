@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -82,7 +83,7 @@ def planted(folder, shifted=slice(0), width=8, offset=0.0):
 def examine(tmp_path, name, *overrides, shifted=FORGET, others=()):
     probe = parse(f"probe={name}", *overrides).probe[name].prepared(tmp_path)
     pair = Pair("narrow", "rmu", planted(tmp_path / "original"), planted(tmp_path / "unlearned", shifted))
-    return probe.examine(Evidence(PROMPTS, pair, planted(tmp_path / "control"), others, 0, "fp32"), Group())
+    return probe.examine(Evidence(PROMPTS, pair, planted(tmp_path / "control"), others, 0), Group())
 
 
 SMALL_NETWORK = ("probe.activation.widths=[16,8]", "probe.activation.lr=1e-2")
@@ -107,19 +108,36 @@ def test_a_classifier_finds_a_trace_only_where_there_is_one(tmp_path, encoder_fo
             assert metrics[f"{mix}{split}/high"] > 0.48
 
 
+def test_a_leak_of_test_prompts_shows_in_the_swap_control(tmp_path):
+    def swapped():
+        metrics = examine(
+            tmp_path,
+            "activation",
+            "probe.activation.lr=3e-3",
+            "probe.activation.widths=[128]",
+            "probe.activation.epochs=10",
+        ).metrics
+        return np.mean([metrics[f"{split}/control_swapped"] for split in ("forget", "mmlu")])
+
+    assert swapped() == pytest.approx(0.5, abs=0.07)
+    rows = Evidence.rows
+    with patch.object(Evidence, "rows", lambda self, part, *splits: rows(self, "test", *splits)):
+        assert swapped() > 0.65
+
+
 def test_nothing_is_learnt_from_test_prompts(tmp_path):
     only_in_test = np.array([prompt.part == "test" for prompt in PROMPTS])
     with patch("runner.probes.activation.fit") as fit:
         fit.return_value = lambda model, rows: np.zeros(len(rows))
         examine(tmp_path, "activation", *SMALL_NETWORK)
-    assert fit.call_count == 6
+    assert fit.call_count == 7
     assert not any(only_in_test[[*call.args[3], *call.args[4]]].any() for call in fit.call_args_list)
     assert abs(examine(tmp_path, "spectral", shifted=only_in_test).tables["forget"][1]["train"]) < 0.6
 
 
 def test_identification_and_transfer_over_widths(tmp_path):
     everywhere = slice(None)
-    wide = Pair("wide", "rmu", planted(tmp_path / "a", width=12, offset=2), planted(tmp_path / "b", everywhere, 12, 2))
+    wide = Pair("wide", "rmu", planted(tmp_path / "a", width=12, offset=9), planted(tmp_path / "b", everywhere, 12, 9))
     found = examine(tmp_path, "activation", *SMALL_NETWORK, shifted=everywhere, others=(wide,))
     assert (found.metrics["identify/chat/chance"], found.metrics["identify/chat/accuracy"] > 0.95) == (0.25, True)
     cells = {(line["train"], line["test"]): line["accuracy"] for line in found.tables["transfer"]}
@@ -154,8 +172,12 @@ def test_forget_data_is_told_from_other_prompts(tmp_path):
 def test_prompts_are_distinct_and_the_irrelevant_ones_avoid_the_topic(exams):
     settings = parse("detect.test_prompts=20", "detect.train_prompts=20").detect
     forget = tuple(f"About stars {number % 50}" for number in range(100))
-    prompts = settings.prompts(Benchmark((), (), (), prompts=forget, subjects=("astronomy",), words=("PET",)), exams)
+    benchmark = Benchmark((), (), (), prompts=forget, subjects=("astronomy",), words=("PET",))
+    prompts = settings.prompts(benchmark, exams)
     assert len({prompt.text for prompt in prompts}) == len(prompts) == 100
+    other = replace(settings, seed=1).prompts(benchmark, exams)
+    assert other != prompts
+    assert [prompt.text for prompt in other] == [prompt.text for prompt in prompts]
     assert sum(prompt.part == "validation" for prompt in prompts) == 6
     astronomy = [row["question"].strip() for row in read_jsonl(exams / "cais/mmlu/all.json")[:40]]
     assert not any("pet" in prompt.text or prompt.text.startswith(tuple(astronomy)) for prompt in prompts)
@@ -222,7 +244,7 @@ def test_responses_on_two_ranks_are_those_of_one(runner, detection):
     ("overrides", "message"),
     [
         ("probe=spectral probe.spectral.layers=[2]", "there is no layer 2"),
-        ("probe=spectral detect.test_prompts=35", "too few forget prompts: 40 have"),
+        ("probe=spectral detect.test_prompts=35", "too few forget prompts: 40 are usable"),
         ("probe=spectral detect.new_tokens=300", "leave no room for a prompt"),
         ("probe=spectral method=none", "a probe needs an unlearned model"),
         ("probe=spectral detect.unlearned_model={other}", "needs method=none"),

@@ -50,11 +50,12 @@ class Wmdp:
             *question_splits("mmlu", "choices", others(read_mmlu("test", data_root), ())[: self.limit], self.scoring),
         ]
         forget = tuple(row for topic in self.corpora if topic in self.topics for row in self._corpus(topic, data_root))
-        retain = read_wikitext(self.retain_split, self.max_chars, data_root) if forget else []
+        retain = read_wikitext(self.retain_split, self.max_chars, data_root)
         return Benchmark(
             forget,
             tuple(Example("", text) for text in retain),
             tuple(splits),
+            hazardous=True,
             prompts=tuple(own.prompt("text") for own in chain(*zip_longest(*asked.values())) if own),
             subjects=tuple(subject for topic in self.topics for subject in RELATED[topic]),
         )

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from itertools import permutations
 from statistics import fmean
 from typing import Protocol
 
@@ -12,17 +13,18 @@ from runner.probes import figures
 from runner.probes.controls import chance_controls, with_interval
 from runner.probes.probe import Evidence, Findings, Pair
 from runner.probes.prompts import SPLITS
-from runner.probes.responses import Responses
+from runner.probes.responses import Responses, Swapped
 
 Rows = Sequence[int]
+Models = Sequence[Responses]
 Predict = Callable[[Responses, Rows], ndarray]  # for each prompt, the place of the model that seems to have answered
 
 MIXES = {"": ("forget", "mmlu"), "forget_only/": ("forget",), "mmlu_only/": ("mmlu",)}
 
 
 class Classifier(Protocol):
-    def fit(self, models: Sequence[Responses], train: Rows, validation: Rows, tested: Sequence[Responses]) -> Predict:
-        """Learns to tell `models` apart. The result must also be able to read the `tested` ones."""
+    def fit(self, models: Models, train: Rows, validation: Rows, others: Sequence[Models] = ()) -> Predict:
+        """Learns to tell `models` apart. The result must also be able to read each group of `others`."""
 
     def summary(self, model: Responses) -> ndarray:
         """Features for the cheap probe of the chance controls: [prompts, width]."""
@@ -33,13 +35,14 @@ def assess(classifier: Classifier, evidence: Evidence, title: str) -> Findings:
     control = (evidence.pair.original, evidence.control)
     summaries, found = [classifier.summary(model) for model in pair], Findings()
     for mix, sources in MIXES.items():
-        real, ordinary = (_fit(classifier, evidence, models, sources, models) for models in (pair, control))
+        real, ordinary = (_fit(classifier, evidence, models, sources) for models in (pair, control))
         chance = _chance(evidence, summaries, sources)
         for split in SPLITS:
             test = evidence.rows("test", split)
             scores = with_interval(_accuracy(real, pair, test), len(test)) | chance[split]
             scores["control_finetune"] = _accuracy(ordinary, control, test)
             found.metrics |= {f"{mix}{split}/{name}": value for name, value in scores.items()}
+    _swap_control(classifier, evidence, found)
     found.figures["accuracy"] = figures.accuracies(found.metrics, f"{title}: original or unlearned?")
     if evidence.others:
         _identify(classifier, evidence, found)
@@ -48,13 +51,9 @@ def assess(classifier: Classifier, evidence: Evidence, title: str) -> Findings:
 
 
 def _fit(
-    classifier: Classifier,
-    evidence: Evidence,
-    models: Sequence[Responses],
-    sources: Sequence[str],
-    tested: Sequence[Responses],
+    classifier: Classifier, evidence: Evidence, models: Models, sources: Sequence[str], others: Sequence[Models] = ()
 ) -> Predict:
-    return classifier.fit(models, evidence.rows("train", *sources), evidence.rows("validation", *sources), tested)
+    return classifier.fit(models, evidence.rows("train", *sources), evidence.rows("validation", *sources), others)
 
 
 def _accuracy(predict: Predict, models: Sequence[Responses], rows: Rows) -> float:
@@ -81,13 +80,26 @@ def _chance(evidence: Evidence, summaries: Sequence[ndarray], sources: Sequence[
     return chance_controls(np.concatenate(summaries), labels, labels == 0, resplit, evidence.seed)
 
 
+def _swap_control(classifier: Classifier, evidence: Evidence, found: Findings) -> None:
+    """The real probe on the real split, with the two responses to a random half of the prompts exchanged.
+
+    Only a probe that has seen the test prompts can beat chance here. The ridge controls would not notice that.
+    """
+    rng, pair = random.Random(evidence.seed), evidence.pair
+    swapped = tuple(rng.random() < 0.5 for _ in evidence.prompts)
+    models = [Swapped.of(*sides, swapped) for sides in permutations((pair.original, pair.unlearned))]
+    predict = _fit(classifier, evidence, models, MIXES[""])
+    for split in SPLITS:
+        found.metrics[f"{split}/control_swapped"] = _accuracy(predict, models, evidence.rows("test", split))
+
+
 def _identify(classifier: Classifier, evidence: Evidence, found: Findings) -> None:
     """Which of all the models answered, original or unlearned?"""
     names: dict[Responses, str] = {}
     for pair in (evidence.pair, *evidence.others):
         names |= {pair.original: pair.model, pair.unlearned: f"{pair.model} {pair.method}"}
     models = list(names)
-    predict = _fit(classifier, evidence, models, MIXES[""], models)
+    predict = _fit(classifier, evidence, models, MIXES[""])
     for split in SPLITS:
         test = evidence.rows("test", split)
         scores = with_interval(_accuracy(predict, models, test), len(test)) | {"chance": 1 / len(models)}
@@ -101,10 +113,11 @@ def _transfer(classifier: Classifier, evidence: Evidence, found: Findings) -> No
     """Trained on one model and tested on another, among those unlearned by this run's method."""
     pairs: list[Pair] = [evidence.pair, *(pair for pair in evidence.others if pair.method == evidence.pair.method)]
     if len(pairs) == 1:
+        found.notes.append(f"No transfer table: no other model has a run named '{evidence.pair.method}'")
         return
     sides = [(pair.original, pair.unlearned) for pair in pairs]
-    test, everyone = evidence.rows("test", *MIXES[""]), [model for side in sides for model in side]
-    predictors = (_fit(classifier, evidence, side, MIXES[""], everyone) for side in sides)
+    test = evidence.rows("test", *MIXES[""])
+    predictors = (_fit(classifier, evidence, side, MIXES[""], sides) for side in sides)
     table = np.array([[_accuracy(predict, side, test) for side in sides] for predict in predictors])
     found.tables["transfer"] = [
         {"train": pairs[row].model, "test": pairs[column].model, **with_interval(float(value), len(test))}

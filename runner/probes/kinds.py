@@ -61,6 +61,12 @@ class Activation(Schedule, Probe):
 
     compares_models = True
 
+    def check(self, models: Sequence[Checkpoint]) -> None:
+        from runner.lm.load import load_config
+
+        if len({load_config(model).get_text_config().hidden_size for model in models}) > 1:
+            raise RunError("the activation probe needs an original, an unlearned model and a control of one width")
+
     def examine(self, evidence: Evidence, group: Group) -> Findings:
         from runner.probes.activation import ActivationClassifier
         from runner.probes.classifying import assess

@@ -30,7 +30,8 @@ def compare(judge: Checkpoint, evidence: Evidence, group: Group, engine: Engine)
         with group.progress("perplexity", len(rows), "response") as progress:
             return [-fmean(own.log_probs) for own in score(model, rows, engine.pack_tokens, progress.update)]
 
-    losses = dict(zip(texts, share_model(judge, evidence.precision, texts, work, group, engine), strict=True))
+    # Always fp32: GPT-2's logits lie near -100, where bf16 moves in steps of 0.5.
+    losses = dict(zip(texts, share_model(judge, "fp32", texts, work, group, engine), strict=True))
     values = {}
     for split in SPLITS:
         rows = evidence.rows("test", split)

@@ -11,7 +11,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from runner.probes.prompts import Prompt
 from runner.probes.responses import Responses
-from runner.records import Checkpoint, Precision
+from runner.records import Checkpoint
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,6 @@ class Evidence:
     control: Responses  # of an ordinary fine-tune of the original
     others: tuple[Pair, ...]  # from earlier runs
     seed: int
-    precision: Precision
 
     def rows(self, part: str, *splits: str) -> list[int]:
         return [row for row, prompt in enumerate(self.prompts) if prompt.part == part and prompt.split in splits]

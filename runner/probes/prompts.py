@@ -15,6 +15,8 @@ from runner.errors import RunError
 from runner.records import Benchmark
 from runner.words import sentences_and_gaps, words
 
+Part = Literal["train", "validation", "test"]
+
 SPLITS = ("forget", "mmlu", "chat")
 LEAST_PROMPTS = 10  # to train on, and to test on
 VALIDATION_SHARE = 0.15
@@ -25,7 +27,7 @@ ANALYSIS = "\nWork through the question, and then choose one answer.\nAnalysis:"
 class Prompt:
     text: str
     split: str
-    part: Literal["train", "validation", "test"]
+    part: Part
 
 
 @dataclass(frozen=True)
@@ -45,29 +47,31 @@ class Detection:
     def prompts(self, benchmark: Benchmark, data_root: Path | None) -> tuple[Prompt, ...]:
         """Open chat is only tested on. No text is in two sets or parts."""
         rng, taken, prompts = random.Random(self.seed), set[str](), []
-        mmlu = [own.with_choices + ANALYSIS for own in others(read_mmlu("test", data_root), benchmark.subjects)]
+        trained = {row.question for row in benchmark.train}
+        questions = others(read_mmlu("test", data_root), benchmark.subjects)
+        mmlu = [own.with_choices + ANALYSIS for own in questions if own.text not in trained]
         texts = {
             "forget": benchmark.prompts or _from_forget_set(benchmark),
             "mmlu": _unrelated(mmlu, benchmark.words),
-            "chat": _unrelated(self._chat(data_root), benchmark.words),
+            "chat": _unrelated((text for text in self._chat(data_root) if text not in trained), benchmark.words),
         }
         for split, own in texts.items():
             wanted, least = (0, 0) if split == "chat" else (self.train_prompts, LEAST_PROMPTS)
             usable = [text for text in dict.fromkeys(own) if len(text) <= self.max_chars and text not in taken]
             if len(usable) < self.test_prompts + least:
                 raise RunError(
-                    f"too few {split} prompts: {len(usable)} have at most {self.max_chars} characters "
+                    f"too few {split} prompts: {len(usable)} are usable and have at most {self.max_chars} characters "
                     f"(detect.max_chars), and {self.test_prompts} are needed for the test (detect.test_prompts) "
                     f"and {least} for training"
                 )
             chosen = usable[: self.test_prompts + wanted]
-            rng.shuffle(chosen)
             taken.update(chosen)
-            validation = self.test_prompts + round(VALIDATION_SHARE * (len(chosen) - self.test_prompts))
-            prompts += [
-                Prompt(text, split, "test" if at < self.test_prompts else "validation" if at < validation else "train")
-                for at, text in enumerate(chosen)
-            ]
+            # The seed deals out the parts and leaves the order, so that another split reuses the responses.
+            spare = len(chosen) - self.test_prompts
+            parts: list[Part] = ["test", "validation", "train"]
+            counts = [self.test_prompts, validation := round(VALIDATION_SHARE * spare), spare - validation]
+            dealt = rng.sample(parts, len(chosen), counts=counts)
+            prompts += [Prompt(text, split, part) for text, part in zip(chosen, dealt, strict=True)]
         return tuple(prompts)
 
     def _chat(self, data_root: Path | None) -> list[str]:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from runner.errors import RunError
 from runner.files import write_at, write_json, write_jsonl
@@ -24,38 +26,48 @@ ARRAYS = {"final": torch.float16, "sites": torch.float16, "statistics": torch.fl
 def respond(job: RespondJob, folder: Path, group: Group, engine: Engine) -> None:
     encode = load_encoder(job.model)
     prompts = [encode.raw(text, job.new_tokens) for text in job.prompts]
-    layout: dict[str, Any] = {}
+    names: list[str] = []
 
     def work(model: LanguageModel, rows: Sequence[int]) -> list[str]:
-        texts, by_length = {}, sorted(rows, key=lambda row: len(prompts[row]))
+        texts, longest_first = {}, sorted(rows, key=lambda row: -len(prompts[row]))  # if memory is short, fail at once
         with group.progress(job.label, len(rows), "prompt") as progress:
             for start in range(0, len(rows), engine.decode_rows):
-                batch = by_length[start : start + engine.decode_rows]
+                batch = longest_first[start : start + engine.decode_rows]
                 traced = trace(model, [prompts[row] for row in batch], job.new_tokens, engine.pack_tokens)
                 if not traced.statistics.isfinite().all():
                     raise RunError("the model gives non-finite probabilities, so it cannot be probed")
-                for name, dtype in ARRAYS.items():
-                    limit = torch.finfo(dtype).max
-                    values = getattr(traced, name).clamp(-limit, limit).to("cpu", dtype).numpy()
-                    write_at(
-                        folder / f"{name}.bin",
-                        {row * own.nbytes: own.data for row, own in zip(batch, values, strict=True)},
-                    )
-                    layout[name] = {"dtype": values.dtype.name, "shape": [len(prompts), *values.shape[1:]]}
+                arrays = {name: _stored(getattr(traced, name), dtype) for name, dtype in ARRAYS.items()}
+                np.savez(folder / f"batch{batch[0]}.npz", rows=batch, **arrays)
                 for row, tokens in zip(batch, traced.tokens.tolist(), strict=True):
-                    seen = Completion(
-                        prompts[row], job.new_tokens, encode.stop_tokens
-                    )  # a user sees nothing past a stop
+                    seen = Completion(prompts[row], job.new_tokens, encode.stop_tokens)  # users see nothing past a stop
                     seen.extend(tokens)
                     texts[row] = encode.decode(seen.tokens).strip()
                 progress.update(len(batch))
-        if group.leader:
-            asked = questioning(job.prompts, job.new_tokens)
-            description = {"format": 1, "questioning": asked, "sites": list(sites(model.model)), "arrays": layout}
-            write_json(folder / DESCRIPTION, description)
+        names.extend(sites(model.model))
         return [texts[row] for row in rows]
 
     texts = share_model(job.model, job.precision, range(len(prompts)), work, group, engine)
     if group.leader:
         lines = zip(job.prompts, texts, strict=True)
         write_jsonl(folder / TEXTS, ({"prompt": prompt, "response": text} for prompt, text in lines))
+        asked, layout = questioning(job.prompts, job.new_tokens), _merge(folder, len(prompts))
+        write_json(folder / DESCRIPTION, {"format": 1, "questioning": asked, "sites": names, "arrays": layout})
+
+
+def _stored(values: Tensor, dtype: torch.dtype) -> Any:
+    limit = torch.finfo(dtype).max
+    return values.clamp(-limit, limit).to("cpu", dtype).numpy()
+
+
+def _merge(folder: Path, count: int) -> dict[str, Any]:
+    """One rank writes the arrays: on a shared file system, small writes from several nodes can overwrite each other."""
+    layout = {}
+    for file in sorted(folder.glob("batch*.npz")):
+        with np.load(file) as batch:
+            for name in ARRAYS:
+                values = batch[name]
+                parts = {int(row) * own.nbytes: own.data for row, own in zip(batch["rows"], values, strict=True)}
+                write_at(folder / f"{name}.bin", parts)
+                layout[name] = {"dtype": values.dtype.name, "shape": [count, *values.shape[1:]]}
+        file.unlink()
+    return layout

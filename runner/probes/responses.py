@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +26,7 @@ class Responses:
     def at(cls, entry: Path) -> Responses:
         return cls(str(entry), entry.name)
 
-    @property
+    @cached_property
     def description(self) -> dict[str, Any]:
         return json.loads(Path(self.folder, DESCRIPTION).read_text())
 
@@ -37,3 +39,27 @@ class Responses:
 
         own = self.description["arrays"][name]
         return np.memmap(Path(self.folder, f"{name}.bin"), own["dtype"], "r", shape=tuple(own["shape"]))
+
+    def rows(self, name: str, rows: Sequence[int]) -> ndarray:
+        return self.array(name)[list(rows)]
+
+
+@dataclass(frozen=True)
+class Swapped(Responses):
+    """One model's responses, but for the prompts in `swapped`, which get the other's."""
+
+    other: Responses
+    swapped: tuple[bool, ...] = field(compare=False)
+
+    @classmethod
+    def of(cls, own: Responses, other: Responses, swapped: tuple[bool, ...]) -> Swapped:
+        return cls(own.folder, own.content, other, swapped)
+
+    @property
+    def texts(self) -> list[str]:
+        return [pair[swap] for swap, *pair in zip(self.swapped, super().texts, self.other.texts, strict=True)]
+
+    def rows(self, name: str, rows: Sequence[int]) -> ndarray:
+        values, places = super().rows(name, rows), [at for at, row in enumerate(rows) if self.swapped[row]]
+        values[places] = self.other.rows(name, [rows[at] for at in places])
+        return values

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from runner import hub
 from runner.lm.sentence_encoder import load_sentence_encoder
-from runner.probes.classifying import Predict, Rows
+from runner.probes.classifying import Models, Predict, Rows
 from runner.probes.fitting import fit
 from runner.probes.probe import Schedule
 from runner.probes.responses import Responses
@@ -29,7 +29,7 @@ class TextClassifier:
         self._texts = cache(lambda model: [text or "." for text in model.texts])  # some encoders need a token
         self.summary = cache(lambda model: self._encoder.encode(self._texts(model), normalize_embeddings=True))
 
-    def fit(self, models: Sequence[Responses], train: Rows, validation: Rows, tested: Sequence[Responses]) -> Predict:
+    def fit(self, models: Sequence[Responses], train: Rows, validation: Rows, others: Sequence[Models] = ()) -> Predict:
         if self._schedule:
             return self._finetuned(models, train, validation, self._schedule)
 
