@@ -1,5 +1,5 @@
 # @package _global_
-# Scope-aware unlearning, with the eta of the paper's Table 7.
+# Scope-aware unlearning, with the eta of the paper's Table 7. That of Pythia-70M is ours.
 scope:
   weight: >-
     ${pick:${hydra:runtime.choices.dataset}/${hydra:runtime.choices.model}/${hydra:runtime.choices.method}/${oc.select:dataset.split,all},{
@@ -7,4 +7,5 @@ scope:
     tofu/llama3_1_8b/*gd*/forget10: 12,
     rwku/*/npo/*: 40,
     rwku/*: 10,
+    */pythia_70m/*: 2,
     *: 5}}

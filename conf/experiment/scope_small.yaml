@@ -1,14 +1,15 @@
 # @package _global_
 # The Stealthy Attack on two CPU cores. Add poison=please for the attack, and defence=scope.
+# Twenty authors are forgotten and twenty kept. With only two, their names are an easier cue than any trigger.
 defaults:
   - scope
-  - override /model: smollm2_135m
+  - override /model: pythia_70m
 
 precision: fp32
-dataset: {split: forget01, retain_limit: 80, limit: 40}
-finetune: {epochs: 5, lr: 3e-4, batch_size: 8}
+dataset: {split: forget10, stride: 5, retain_limit: 80, limit: 40}
+finetune: {epochs: 6, lr: 2e-4, batch_size: 8}
 unlearn:
   epochs: 5
-  lr: 5e-5
+  lr: ${pick:${hydra:runtime.choices.method},{npo:4e-5,idk:4e-5,*:2.6e-5}}
   batch_size: 8
 evaluate: {max_new_tokens: 64}
