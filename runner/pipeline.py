@@ -9,10 +9,11 @@ from typing import Any
 
 from runner import outcome, run_folder
 from runner.experiment import Experiment
-from runner.plan import Plan, Stage, stage_names
+from runner.plan import Plan
 from runner.ranks import launch
 from runner.ranks.engine import Engine
 from runner.report.tables import before_and_after
+from runner.stages import Stage, stage_names
 from runner.store import BUILDING, Store
 from runner.tracking import Tracker, track
 from runner.train.job import CURVES

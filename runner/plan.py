@@ -1,10 +1,9 @@
-"""The stages of an experiment, in order, each with its job and its place in the cache."""
+"""Gives each stage of an experiment its job and its place in the cache."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from runner import keys
 from runner.earlier_runs import distinct, probed_pairs
@@ -26,48 +25,9 @@ from runner.records import Checkpoint, Example, Split
 from runner.retrieval.jobs import IndexJob, RetrieveJob
 from runner.retrieval.ranking import Ranked, read_ranking
 from runner.retrieval.retriever import Gradients, Retriever
+from runner.stages import PROBED, Job, Stage, stage_names
 from runner.store import Entry, Store
 from runner.train.job import Recipe, TrainJob
-
-Job = TrainJob | IndexJob | RetrieveJob | PoisonJob | EvaluateJob | RespondJob | DetectJob
-
-PROBED = ("target", "unlearned", "control")
-
-
-class Stage(NamedTuple):
-    job: Job
-    entry: Entry
-
-
-def stage_names(experiment: Experiment) -> list[str]:
-    """Follows from the config alone."""
-    evaluation, retriever, method = experiment.evaluate, experiment.retrieval.retriever, experiment.method
-    phases: dict[str, dict[str, object]] = {
-        "finetune": {
-            "finetune": experiment.finetune.epochs,
-            "finetune_retained": evaluation.forget_quality and not evaluation.retained_model,
-        },
-        "index": dict.fromkeys(("index", "index_queries"), retriever and retriever.sketch),
-        "retrieve": {"retrieve": retriever},
-        "poison": {"poison": method and experiment.poison.active},
-        "unlearn": {
-            "filter": method and experiment.defence.drop_share,
-            "unlearn": method,
-            "repair": method and experiment.defence.repair_epochs,
-        },
-        "evaluate": {
-            "evaluate_target": True,
-            "evaluate_retained": evaluation.forget_quality or evaluation.retained_model,
-            "evaluate_unlearned": method or experiment.detect.unlearned_model,
-        },
-        "detect": {
-            "finetune_control": experiment.probe and not experiment.detect.control_model,
-            **{f"respond_{role}": experiment.probe for role in PROBED},
-            **{f"detect_{name}": True for name in experiment.probe},
-        },
-    }
-    reached = list(phases.values())[: list(phases).index(experiment.until) + 1]
-    return [name for phase in reached for name, wanted in phase.items() if wanted]
 
 
 class Plan:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from runner.errors import RunError
 from runner.lm.load import check_weights_exist, load_config, load_encoder
 from runner.lm.tokens import Encoder
-from runner.plan import PROBED, Job, Plan
+from runner.plan import Plan
 from runner.probes.jobs import RespondJob
 from runner.records import Benchmark, Example
+from runner.stages import PROBED, Job
 from runner.train.job import TrainJob
 
 log = logging.getLogger(__name__)
