@@ -16,6 +16,14 @@ torch.set_num_threads(1)  # tiny models gain nothing from threads, and test file
 get_absl_handler().python_handler.setStream(sys.__stderr__)
 
 
+@pytest.fixture(autouse=True)
+def own_wandb_service():
+    """Or the programs that later tests start would inherit it, with the runs that it still holds."""
+    yield
+    if "WANDB_SERVICE" in os.environ:
+        sys.modules["wandb"].teardown()
+
+
 def real_folder(name):
     if not os.environ.get(name):
         pytest.skip(f"{name} is not set")

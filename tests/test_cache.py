@@ -97,16 +97,13 @@ def test_edited_source_misses(runner, tmp_path, method, file, old, new, redone):
     (tree / "helper.py").write_text("SCALE = 2\n")
     (tree / "mine.py").write_text("import helper\nfrom runner.losses.npo import NPO\nclass Mine(NPO): pass\n")
     script = (
-        "import sys, hydra, omegaconf; from runner import cli, experiment, plan, store\n"
-        "hydra.initialize_config_dir(str(cli.CONF), version_base='1.3')\n"
-        "e = experiment.parse(omegaconf.OmegaConf.to_container(hydra.compose('config', sys.argv[1:]), resolve=True))\n"
+        "import sys; from runner import plan, store; from tests.runs import parse\n"
+        "e = parse(*sys.argv[1:])\n"
         "for name, s in plan.Plan(e, store.Store.under(e.output_root)).stages.items(): print(name, s.entry.name)"
     )
 
     def current():
-        output = subprocess.check_output(
-            [sys.executable, "-c", script, *runner.overrides(method, "name=x")], cwd=tree, text=True
-        )
+        output = subprocess.check_output([sys.executable, "-c", script, *runner.overrides(method)], cwd=tree, text=True)
         return dict(line.split() for line in output.splitlines())
 
     before, source = current(), (tree / file).read_text()

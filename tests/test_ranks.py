@@ -143,7 +143,8 @@ def assert_same_rows(one, other):
     assert files
     for name in files:
         for ours, theirs in zip(read_jsonl(one["folder"] / name), read_jsonl(other["folder"] / name), strict=True):
-            assert ours.pop("wrong_losses") == pytest.approx(theirs.pop("wrong_losses"), abs=1e-4)
+            for column in ("wrong_losses", "log_likelihoods"):
+                assert ours.pop(column) == pytest.approx(theirs.pop(column), abs=1e-4)
             assert ours == pytest.approx(theirs, abs=1e-4)
 
 

@@ -309,7 +309,7 @@ from runner.errors import RunError
 def job(config):
     if config.seed == 13:
         raise RunError("unlucky")
-    metrics = {"unlearned/forget/rouge_l": 0.1, "unlearned/retain/rouge_l": 0.5} if config.until == "evaluate" else {}
+    metrics = {"unlearned/forget/rouge_l": 0.1, "unlearned/retain/rouge_l": 0.5} if config.until == "detect" else {}
     result = {"format": 1, "metrics": metrics, "stages": {}, "config": OmegaConf.to_container(config, resolve=True)}
     Path(HydraConfig.get().runtime.output_dir, "result.json").write_text(json.dumps(result))
 
