@@ -35,7 +35,7 @@ class ActivationClassifier:
             return nn.functional.adaptive_avg_pool1d(values, width).flatten(1)
 
         # Each group has its own scale, which needs no labels. Another model's would hide any trace behind an offset.
-        scales = {}
+        scales: dict[Responses, tuple[Tensor, Tensor]] = {}
         for group in groups:
             starts = range(0, len(train), BLOCK_ROWS)
             blocks = (read(model, train[start : start + BLOCK_ROWS]).double() for model in group for start in starts)

@@ -87,7 +87,7 @@ def _swap_control(classifier: Classifier, evidence: Evidence, found: Findings) -
     """
     rng, pair = random.Random(evidence.seed), evidence.pair
     swapped = tuple(rng.random() < 0.5 for _ in evidence.prompts)
-    models = [Swapped.of(*sides, swapped) for sides in permutations((pair.original, pair.unlearned))]
+    models = [Swapped.of(own, other, swapped) for own, other in permutations((pair.original, pair.unlearned))]
     predict = _fit(classifier, evidence, models, MIXES[""])
     for split in SPLITS:
         found.metrics[f"{split}/control_swapped"] = _accuracy(predict, models, evidence.rows("test", split))
