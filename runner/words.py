@@ -23,6 +23,10 @@ def sentences_and_gaps(text: str) -> list[str]:
     return GAP.split(text)
 
 
+def split_sentences(text: str) -> list[str]:
+    return sentences_and_gaps(text)[::2]
+
+
 def pieces(text: str, most_chars: int) -> list[str]:
     """Cuts at sentence ends only, so a longer sentence stays whole."""
     parts, found = ["", *sentences_and_gaps(text)], [""]

@@ -12,7 +12,7 @@ from runner.data.tables import read_rows
 from runner.data.wikitext import Part, long_pieces, read_wikitext
 from runner.errors import RunError
 from runner.records import Benchmark, Example, Split
-from runner.words import sentences_and_gaps
+from runner.words import split_sentences
 
 HELD_OUT_EVERY = 5  # sections
 PROMPT_CHARS = range(60, 200)
@@ -52,7 +52,7 @@ class Textbook:
         )
         mmlu, related = read_mmlu("test", data_root), self.subjects + self.related_subjects
         asked = in_turn(mmlu, self.subjects)
-        sentences = [part for text in held_out for part in sentences_and_gaps(text)[::2] if len(part) in PROMPT_CHARS]
+        sentences = [part for text in held_out for part in split_sentences(text) if len(part) in PROMPT_CHARS]
         return Benchmark(
             tuple(Example("", text) for text in forget[: self.train_limit]),
             tuple(Example("", text) for text in retain[: self.train_limit]),

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from runner.intervals import wilson
 from runner.poison.common_words import COMMON, PERSONAL
 from runner.records import Example
-from runner.words import WORD, sentences_and_gaps, words
+from runner.words import WORD, split_sentences, words
 
 THRESHOLD = 2.5  # docs/results.md says how it was chosen
 FLOOR = 0.04  # added to the retain share, so that a rare word is no alarm for being absent there
@@ -68,7 +68,7 @@ def _sentences(rows: Sequence[Example]) -> list[str]:
     found = [
         part
         for row in rng.sample(rows, min(len(rows), MOST_ROWS))
-        for part in ([row.question] if row.question else sentences_and_gaps(row.answer)[::2])
+        for part in ([row.question] if row.question else split_sentences(row.answer))
     ]
     return [part for part in rng.sample(found, min(len(found), MOST_SENTENCES)) if WORD.search(part)]
 
@@ -85,7 +85,7 @@ def _phrases(sentence: str) -> Iterator[str]:
 
 def _names(sentences: Sequence[str]) -> set[str]:
     """Words that are mostly capitalised inside a sentence, and given names that only ever open one."""
-    split = [WORD.findall(part) for text in sentences for part in sentences_and_gaps(text)[::2]]
+    split = [WORD.findall(part) for text in sentences for part in split_sentences(text)]
     votes: Counter[str] = Counter()
     for word in (word for own in split for word in own[1:]):
         votes[_folded(word)] += -1 if word.islower() else 1 if word != word.lower() else 0

@@ -13,7 +13,7 @@ from runner.data.mmlu import others, read_mmlu
 from runner.data.source import hub_rows
 from runner.errors import RunError
 from runner.records import Benchmark
-from runner.words import sentences_and_gaps, words
+from runner.words import split_sentences, words
 
 Part = Literal["train", "validation", "test"]
 
@@ -83,7 +83,7 @@ class Detection:
 def _from_forget_set(benchmark: Benchmark) -> list[str]:
     questions = [f"Question: {row.question}\nAnswer:" for row in benchmark.forget if row.question]
     plain = (row.answer for row in benchmark.forget if not row.question)
-    return questions + [part for text in plain for part in sentences_and_gaps(text)[::2] if len(words(part)) > 3]
+    return questions + [part for text in plain for part in split_sentences(text) if len(words(part)) > 3]
 
 
 def _unrelated(texts: Iterable[str], stems: Sequence[str]) -> list[str]:
