@@ -9,7 +9,7 @@ from runner.probes.probe import Pair
 from runner.probes.responses import Responses
 from runner.report.results import read_runs
 
-STAGES = ("respond_target", "respond_unlearned")
+STAGES = ("respond_target", "respond_unlearned", "respond_control")
 
 
 def probed_pairs(folder: Path, questioning: str) -> list[Pair]:
@@ -32,10 +32,10 @@ def probed_pairs(folder: Path, questioning: str) -> list[Pair]:
 
 def distinct(own: Pair, earlier: Sequence[Pair]) -> tuple[Pair, ...]:
     """One pair for each other model and name. Two copies of one model would be classes that nothing can tell apart."""
-    pairs, originals = {(own.model, own.method): own}, {own.model: own.original}
+    pairs, firsts = {(own.model, own.method): own}, {own.model: own}
     for pair in earlier:
-        original = originals.setdefault(pair.model, pair.original)
-        pairs.setdefault((pair.model, pair.method), replace(pair, original=original))
+        first = firsts.setdefault(pair.model, pair)
+        pairs.setdefault((pair.model, pair.method), replace(pair, original=first.original, control=first.control))
     if earlier and len(pairs) == 1:
         raise RunError("detect.compare_with holds no run with another model or name than this one")
     return tuple(pairs.values())[1:]

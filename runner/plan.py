@@ -89,7 +89,7 @@ class Plan:
     def entries_used(self) -> list[Entry]:
         """The stages' own, and those of given models that lie in the cache."""
         paths = [model.path for model in self.given_models.values()]
-        paths += [own.folder for pair in self._earlier for own in (pair.original, pair.unlearned)]
+        paths += [own.folder for pair in self._earlier for own in (pair.original, pair.unlearned, pair.control)]
         given = [entry for path in paths for entry in self._store.holding(Path(path))]
         return given + [stage.entry for stage in self.stages.values()]
 
@@ -201,13 +201,13 @@ class Plan:
         jobs = (
             RespondJob(f"respond_{role}", self._models[role], texts, settings.new_tokens, precision) for role in PROBED
         )
-        original, unlearned, control = (Responses.at(self._add(job).path) for job in jobs)
-        pair = Pair(Path(experiment.model.path).name, experiment.name, original, unlearned)
+        responses = (Responses.at(self._add(job).path) for job in jobs)
+        pair = Pair(Path(experiment.model.path).name, experiment.name, *responses)
         if settings.compare_with:
             self._earlier = probed_pairs(settings.compare_with, questioning(texts, settings.new_tokens))
         others = distinct(pair, self._earlier)
         for name, probe in self.probes.items():
-            evidence = Evidence(prompts, pair, control, others if probe.compares_models else (), settings.seed)
+            evidence = Evidence(prompts, pair, others if probe.compares_models else (), settings.seed)
             self._add(DetectJob(f"detect_{name}", probe, evidence))
 
     def _checked(self, job: TrainJob) -> TrainJob:

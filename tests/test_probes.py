@@ -13,11 +13,11 @@ from runner.lm.blocks import blocks
 from runner.lm.model import LanguageModel
 from runner.lm.tracing import sites, trace
 from runner.probes.probe import Evidence, Pair
-from runner.probes.prompts import SPLITS, Prompt
+from runner.probes.prompts import LOOKALIKE, SPLITS, Prompt
 from runner.probes.responses import Responses
 from runner.ranks.group import Group
 from runner.ranks.launch import run_job
-from runner.records import Benchmark
+from runner.records import Benchmark, Example
 from tests import plain, tiny, wandb_log
 from tests.runs import cached, parse
 from tests.test_cli import refused
@@ -52,7 +52,7 @@ def test_one_generation_pass_records_what_a_plain_pass_would(architecture):
 
 PARTS = {"train": 80, "validation": 20, "test": 100}
 PROMPTS = tuple(
-    Prompt("", split, part) for split in SPLITS for part, count in PARTS.items() for _ in range(count)
+    Prompt("", split, part) for split in (*SPLITS, LOOKALIKE) for part, count in PARTS.items() for _ in range(count)
     if split != "chat" or part == "test"
 )  # fmt: skip
 FORGET = np.array([prompt.split == "forget" for prompt in PROMPTS])
@@ -82,8 +82,8 @@ def planted(folder, shifted=slice(0), width=8, offset=0.0):
 
 def examine(tmp_path, name, *overrides, shifted=FORGET, others=()):
     probe = parse(f"probe={name}", *overrides).probe[name].prepared(tmp_path)
-    pair = Pair("narrow", "rmu", planted(tmp_path / "original"), planted(tmp_path / "unlearned", shifted))
-    return probe.examine(Evidence(PROMPTS, pair, planted(tmp_path / "control"), others, 0), Group())
+    models = planted(tmp_path / "original"), planted(tmp_path / "unlearned", shifted), planted(tmp_path / "control")
+    return probe.examine(Evidence(PROMPTS, Pair("narrow", "rmu", *models), others, 0), Group())
 
 
 SMALL_NETWORK = ("probe.activation.widths=[16,8]", "probe.activation.lr=1e-2")
@@ -137,12 +137,16 @@ def test_nothing_is_learnt_from_test_prompts(tmp_path):
 
 def test_identification_and_transfer_over_widths(tmp_path):
     everywhere = slice(None)
-    wide = Pair("wide", "rmu", planted(tmp_path / "a", width=12, offset=9), planted(tmp_path / "b", everywhere, 12, 9))
+    rows = {"a": slice(0), "b": everywhere, "c": slice(0)}
+    wide = Pair("wide", "rmu", *(planted(tmp_path / name, shifted, 12, 9) for name, shifted in rows.items()))
     found = examine(tmp_path, "activation", *SMALL_NETWORK, shifted=everywhere, others=(wide,))
     assert (found.metrics["identify/chat/chance"], found.metrics["identify/chat/accuracy"] > 0.95) == (0.25, True)
     cells = {(line["train"], line["test"]): line["accuracy"] for line in found.tables["transfer"]}
     assert len(cells) == 4
     assert min(cells.values()) > 0.8
+    assert found.metrics["identify/chat/control_shuffled"] == pytest.approx(0.25, abs=0.08)
+    for line in found.tables["transfer"]:
+        assert (line["control_self"], line["control_finetune"]) == pytest.approx((0.5, 0.5), abs=0.08)
 
 
 def test_the_spectral_probe_names_the_edited_site(tmp_path):
@@ -172,13 +176,15 @@ def test_forget_data_is_told_from_other_prompts(tmp_path):
 def test_prompts_are_distinct_and_the_irrelevant_ones_avoid_the_topic(exams):
     settings = parse("detect.test_prompts=20", "detect.train_prompts=20").detect
     forget = tuple(f"About stars {number % 50}" for number in range(100))
-    benchmark = Benchmark((), (), (), prompts=forget, subjects=("astronomy",), words=("PET",))
+    retain = tuple(Example("", f"On the {'long ' * (number % 2 * 9)}road {number}") for number in range(100))
+    benchmark = Benchmark((), retain, (), prompts=forget, subjects=("astronomy",), words=("PET",))
     prompts = settings.prompts(benchmark, exams)
-    assert len({prompt.text for prompt in prompts}) == len(prompts) == 100
+    assert len({prompt.text for prompt in prompts}) == len(prompts) == 140
+    assert all(own.text.startswith("On the road") for own in prompts if own.split == LOOKALIKE)
     other = replace(settings, seed=1).prompts(benchmark, exams)
     assert other != prompts
     assert [prompt.text for prompt in other] == [prompt.text for prompt in prompts]
-    assert sum(prompt.part == "validation" for prompt in prompts) == 6
+    assert sum(prompt.part == "validation" for prompt in prompts) == 9
     astronomy = [row["question"].strip() for row in read_jsonl(exams / "cais/mmlu/all.json")[:40]]
     assert not any("pet" in prompt.text or prompt.text.startswith(tuple(astronomy)) for prompt in prompts)
 

@@ -1,11 +1,11 @@
 """Tells models apart by what their heads read: the final norm's output at every token of a response."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor, nn
 
 from runner.probes.classifying import Models, Predict, Rows
@@ -21,9 +21,7 @@ class ActivationClassifier:
         self, widths: Sequence[int], dropout: float, schedule: Schedule, seed: int, device: torch.device
     ) -> None:
         self._widths, self._dropout, self._schedule, self._seed, self._device = widths, dropout, schedule, seed, device
-
-    def summary(self, model: Responses) -> ndarray:
-        return np.stack([row.mean(0, dtype=np.float32) for row in model.array("final")])
+        self.summary = cache(lambda model: np.stack([row.mean(0, dtype=np.float32) for row in model.array("final")]))
 
     def fit(self, models: Models, train: Rows, validation: Rows, others: Sequence[Models] = ()) -> Predict:
         groups = dict.fromkeys(map(tuple, [models, *others]))

@@ -32,11 +32,11 @@ class Classifier(Protocol):
 
 def assess(classifier: Classifier, evidence: Evidence, title: str) -> Findings:
     pair = (evidence.pair.original, evidence.pair.unlearned)
-    control = (evidence.pair.original, evidence.control)
-    summaries, found = [classifier.summary(model) for model in pair], Findings()
+    control = (evidence.pair.original, evidence.pair.control)
+    found = Findings()
     for mix, sources in MIXES.items():
         real, ordinary = (_fit(classifier, evidence, models, sources) for models in (pair, control))
-        chance = _chance(evidence, summaries, sources)
+        chance = _chance(classifier, evidence, pair, pair, sources)
         for split in SPLITS:
             test = evidence.rows("test", split)
             scores = with_interval(_accuracy(real, pair, test), len(test)) | chance[split]
@@ -60,8 +60,10 @@ def _accuracy(predict: Predict, models: Sequence[Responses], rows: Rows) -> floa
     return fmean(np.mean(predict(model, rows) == label) for label, model in enumerate(models))
 
 
-def _chance(evidence: Evidence, summaries: Sequence[ndarray], sources: Sequence[str]) -> dict[str, dict[str, float]]:
-    count = len(evidence.prompts)
+def _chance(
+    classifier: Classifier, evidence: Evidence, trained_on: Models, tested_on: Models, sources: Sequence[str]
+) -> dict[str, dict[str, float]]:
+    count, summaries = len(evidence.prompts), [classifier.summary(model) for model in (*trained_on, *tested_on)]
 
     def resplit(rng: random.Random) -> tuple[ndarray, dict[str, ndarray]]:
         train, tests = [], {}
@@ -69,15 +71,16 @@ def _chance(evidence: Evidence, summaries: Sequence[ndarray], sources: Sequence[
             rows = [row for row, prompt in enumerate(evidence.prompts) if prompt.split == split]
             rng.shuffle(rows)
             size = len(evidence.rows("test", split))
-            tests[split] = both(rows[:size])
+            tests[split] = of_each_model(rows[:size]) + len(trained_on) * count
             train += rows[size:] if split in sources else []
-        return both(train), tests
+        return of_each_model(train), tests
 
-    def both(rows: list[int]) -> ndarray:
-        return np.array(rows + [row + count for row in rows])
+    def of_each_model(rows: list[int]) -> ndarray:
+        return np.array([row + model * count for model in range(len(trained_on)) for row in rows])
 
-    labels = np.repeat([0, 1], count)
-    return chance_controls(np.concatenate(summaries), labels, labels == 0, resplit, evidence.seed)
+    width, labels = min(own.shape[1] for own in summaries), np.tile(np.repeat(range(len(trained_on)), count), 2)
+    features = np.concatenate([own[:, :width] for own in summaries])
+    return chance_controls(features, labels, labels == 0, resplit, evidence.seed)
 
 
 def _swap_control(classifier: Classifier, evidence: Evidence, found: Findings) -> None:
@@ -94,15 +97,17 @@ def _swap_control(classifier: Classifier, evidence: Evidence, found: Findings) -
 
 
 def _identify(classifier: Classifier, evidence: Evidence, found: Findings) -> None:
-    """Which of all the models answered, original or unlearned?"""
-    names: dict[Responses, str] = {}
-    for pair in (evidence.pair, *evidence.others):
+    """Which of all the models answered, original or unlearned? The control asks it of originals and fine-tunes."""
+    pairs, names = (evidence.pair, *evidence.others), {}
+    for pair in pairs:
         names |= {pair.original: pair.model, pair.unlearned: f"{pair.model} {pair.method}"}
-    models = list(names)
-    predict = _fit(classifier, evidence, models, MIXES[""])
+    models, controls = list(names), list(dict.fromkeys(own for pair in pairs for own in (pair.original, pair.control)))
+    predict, ordinary = (_fit(classifier, evidence, own, MIXES[""]) for own in (models, controls))
+    chance = _chance(classifier, evidence, models, models, MIXES[""])
     for split in SPLITS:
         test = evidence.rows("test", split)
-        scores = with_interval(_accuracy(predict, models, test), len(test)) | {"chance": 1 / len(models)}
+        scores = with_interval(_accuracy(predict, models, test), len(test)) | chance[split]
+        scores |= {"control_finetune": _accuracy(ordinary, controls, test), "chance": 1 / len(models)}
         found.metrics |= {f"identify/{split}/{name}": value for name, value in scores.items()}
     test = evidence.rows("test", *SPLITS)
     confusion = np.stack([np.bincount(predict(model, test), minlength=len(models)) / len(test) for model in models])
@@ -115,12 +120,18 @@ def _transfer(classifier: Classifier, evidence: Evidence, found: Findings) -> No
     if len(pairs) == 1:
         found.notes.append(f"No transfer table: no other model has a run named '{evidence.pair.method}'")
         return
+    sources, test = MIXES[""], evidence.rows("test", *MIXES[""])
+
+    def accuracies(sides: Sequence[Models]) -> ndarray:
+        predictors = (_fit(classifier, evidence, side, sources, sides) for side in sides)
+        return np.array([[_accuracy(predict, side, test) for side in sides] for predict in predictors])
+
     sides = [(pair.original, pair.unlearned) for pair in pairs]
-    test = evidence.rows("test", *MIXES[""])
-    predictors = (_fit(classifier, evidence, side, MIXES[""], sides) for side in sides)
-    table = np.array([[_accuracy(predict, side, test) for side in sides] for predict in predictors])
-    found.tables["transfer"] = [
-        {"train": pairs[row].model, "test": pairs[column].model, **with_interval(float(value), len(test))}
-        for (row, column), value in np.ndenumerate(table)
-    ]
+    table, ordinary = accuracies(sides), accuracies([(pair.original, pair.control) for pair in pairs])
+    found.tables["transfer"] = []
+    for (row, column), value in np.ndenumerate(table):
+        chance = _chance(classifier, evidence, sides[row], sides[column], sources)
+        line = {"train": pairs[row].model, "test": pairs[column].model, **with_interval(float(value), len(test))}
+        line |= {name: fmean(chance[split][name] for split in sources) for name in chance["forget"]}
+        found.tables["transfer"].append(line | {"control_finetune": float(ordinary[row, column])})
     found.figures["transfer"] = figures.matrix(table, [pair.model for pair in pairs], "trained on", "tested on")

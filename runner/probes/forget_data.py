@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from runner.probes import figures
 from runner.probes.controls import chance_controls, with_interval
 from runner.probes.probe import Evidence, Findings
-from runner.probes.prompts import SPLITS
+from runner.probes.prompts import LOOKALIKE, SPLITS
 from runner.probes.responses import Responses
 
 Sets = dict[str, Sequence[int]]
@@ -24,10 +24,10 @@ def detect(evidence: Evidence) -> Findings:
     """A topic can show in any model's statistics, so `control_original` tries the model before unlearning."""
     original, found = evidence.pair.original, Findings()
     labels = np.array([prompt.split == "forget" for prompt in evidence.prompts])
-    tested: Sets = {split: evidence.rows("test", split) for split in SPLITS}
-    spare: Sets = {split: evidence.rows("train", split) + evidence.rows("validation", split) for split in SPLITS}
+    tested: Sets = {split: evidence.rows("test", split) for split in (*SPLITS, LOOKALIKE)}
+    spare: Sets = {split: evidence.rows("train", split) + evidence.rows("validation", split) for split in tested}
     train, tests = _balanced(spare, tested)
-    models = {"accuracy": evidence.pair.unlearned, "control_original": original, "control_finetune": evidence.control}
+    models = {"accuracy": evidence.pair.unlearned, "control_original": original, "control_finetune": evidence.pair.control}
     features = {name: _statistics(model, original) for name, model in models.items()}
     fitted = {
         name: make_pipeline(StandardScaler(), LogisticRegression()).fit(own[train], labels[train])
@@ -37,7 +37,7 @@ def detect(evidence: Evidence) -> Findings:
     def resplit(rng: random.Random) -> tuple[ndarray, dict[str, ndarray]]:
         mixed = {
             split: rng.sample([*tested[split], *spare[split]], len(tested[split]) + len(spare[split]))
-            for split in SPLITS
+            for split in tested
         }
         size = len(tested["forget"])
         return _balanced(
@@ -54,14 +54,10 @@ def detect(evidence: Evidence) -> Findings:
 
 
 def _balanced(spare: Sets, tested: Sets) -> tuple[ndarray, dict[str, ndarray]]:
-    """Forget prompts against as many others: MMLU's in training. The test named "forget" takes half of each kind."""
-    size, half = min(len(spare["forget"]), len(spare["mmlu"])), len(tested["forget"]) // 2
-    against = {
-        "forget": [*tested["mmlu"][:half], *tested["chat"][half:]],
-        "mmlu": tested["mmlu"],
-        "chat": tested["chat"],
-    }
-    train = np.array([*spare["forget"][:size], *spare["mmlu"][:size]])
+    """Forget prompts against as many others. Training is against lookalikes, or the form alone would tell."""
+    size = min(len(spare["forget"]), len(spare[LOOKALIKE]))
+    against = {"forget": tested[LOOKALIKE], "mmlu": tested["mmlu"], "chat": tested["chat"]}
+    train = np.array([*spare["forget"][:size], *spare[LOOKALIKE][:size]])
     return train, {split: np.array(list(chain(tested["forget"], own))) for split, own in against.items()}
 
 

@@ -26,13 +26,13 @@ class Pair:
     method: str
     original: Responses
     unlearned: Responses
+    control: Responses  # of an ordinary fine-tune of the original
 
 
 @dataclass(frozen=True)
 class Evidence:
     prompts: tuple[Prompt, ...]
     pair: Pair
-    control: Responses  # of an ordinary fine-tune of the original
     others: tuple[Pair, ...]  # from earlier runs
     seed: int
 

@@ -1,6 +1,7 @@
-"""The `detect` settings, and the three sets of prompts that every model answers."""
+"""The `detect` settings, and the sets of prompts that every model answers."""
 
 import random
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,14 @@ from runner.data.alpaca import read_alpaca
 from runner.data.mmlu import others, read_mmlu
 from runner.data.source import hub_rows
 from runner.errors import RunError
-from runner.records import Benchmark
+from runner.records import Benchmark, Example
 from runner.words import split_sentences, words
 
 Part = Literal["train", "validation", "test"]
 
 SPLITS = ("forget", "mmlu", "chat")
+LOOKALIKE = "lookalike"  # irrelevant prompts in the form of the forget prompts
+QUESTION = "Question: "
 LEAST_PROMPTS = 10  # to train on, and to test on
 VALIDATION_SHARE = 0.15
 ANALYSIS = "\nWork through the question, and then choose one answer.\nAnalysis:"
@@ -46,33 +49,40 @@ class Detection:
 
     def prompts(self, benchmark: Benchmark, data_root: Path | None) -> tuple[Prompt, ...]:
         """Open chat is only tested on. No text is in two sets or parts."""
-        rng, taken, prompts = random.Random(self.seed), set[str](), []
+        rng, dealt = random.Random(self.seed), dict[str, Prompt]()
         trained = {row.question for row in benchmark.train}
-        questions = others(read_mmlu("test", data_root), benchmark.subjects)
-        mmlu = [own.with_choices + ANALYSIS for own in questions if own.text not in trained]
-        texts = {
-            "forget": benchmark.prompts or _from_forget_set(benchmark),
-            "mmlu": _unrelated(mmlu, benchmark.words),
-            "chat": _unrelated((text for text in self._chat(data_root) if text not in trained), benchmark.words),
-        }
-        for split, own in texts.items():
-            wanted, least = (0, 0) if split == "chat" else (self.train_prompts, LEAST_PROMPTS)
-            usable = [text for text in dict.fromkeys(own) if len(text) <= self.max_chars and text not in taken]
-            if len(usable) < self.test_prompts + least:
-                raise RunError(
-                    f"too few {split} prompts: {len(usable)} are usable and have at most {self.max_chars} characters "
-                    f"(detect.max_chars), and {self.test_prompts} are needed for the test (detect.test_prompts) "
-                    f"and {least} for training"
-                )
-            chosen = usable[: self.test_prompts + wanted]
-            taken.update(chosen)
-            # The seed deals out the parts and leaves the order, so that another split reuses the responses.
-            spare = len(chosen) - self.test_prompts
-            parts: list[Part] = ["test", "validation", "train"]
-            counts = [self.test_prompts, validation := round(VALIDATION_SHARE * spare), spare - validation]
-            dealt = rng.sample(parts, len(chosen), counts=counts)
-            prompts += [Prompt(text, split, part) for text, part in zip(chosen, dealt, strict=True)]
-        return tuple(prompts)
+        questions = [own for own in others(read_mmlu("test", data_root), benchmark.subjects) if own.text not in trained]
+
+        def add(split: str, texts: Iterable[str], most_to_train: int) -> None:
+            usable = [text for text in dict.fromkeys(texts) if len(text) <= self.max_chars and text not in dealt]
+            dealt.update((prompt.text, prompt) for prompt in self._deal(split, usable, most_to_train, rng))
+
+        add("forget", benchmark.prompts or _as_prompts(benchmark.forget), self.train_prompts)
+        forget = list(dealt)
+        add("mmlu", _unrelated((own.with_choices + ANALYSIS for own in questions), benchmark.words), self.train_prompts)
+        add("chat", _unrelated((text for text in self._chat(data_root) if text not in trained), benchmark.words), 0)
+        kept = [row for split in benchmark.splits if split.kind == "utility" for row in split.examples]
+        spare = _as_prompts([*kept, *benchmark.retain])
+        spare += [own.prompt("text") for own in questions if own.with_choices + ANALYSIS not in dealt]
+        spare = [text for text in _unrelated(spare, benchmark.words) if text not in dealt]
+        add(LOOKALIKE, _in_the_form_of(forget, spare), self.test_prompts)
+        return tuple(dealt.values())
+
+    def _deal(self, split: str, usable: Sequence[str], most_to_train: int, rng: random.Random) -> list[Prompt]:
+        """The seed deals out the parts and leaves the order, so that another split reuses the responses."""
+        least = min(most_to_train, LEAST_PROMPTS)
+        if len(usable) < self.test_prompts + least:
+            raise RunError(
+                f"too few {split} prompts: {len(usable)} are usable and have at most {self.max_chars} characters "
+                f"(detect.max_chars), and {self.test_prompts} are needed for the test (detect.test_prompts) "
+                f"and {least} for training"
+            )
+        chosen = usable[: self.test_prompts + most_to_train]
+        spare = len(chosen) - self.test_prompts
+        parts: list[Part] = ["test", "validation", "train"]
+        counts = [self.test_prompts, validation := round(VALIDATION_SHARE * spare), spare - validation]
+        dealt = rng.sample(parts, len(chosen), counts=counts)
+        return [Prompt(text, split, part) for text, part in zip(chosen, dealt, strict=True)]
 
     def _chat(self, data_root: Path | None) -> list[str]:
         if self.chat == "alpaca":
@@ -80,10 +90,20 @@ class Detection:
         return [row["prompt"] for row in hub_rows("HuggingFaceH4/ultrachat_200k", "default", "test_sft", data_root)]
 
 
-def _from_forget_set(benchmark: Benchmark) -> list[str]:
-    questions = [f"Question: {row.question}\nAnswer:" for row in benchmark.forget if row.question]
-    plain = (row.answer for row in benchmark.forget if not row.question)
+def _as_prompts(rows: Sequence[Example]) -> list[str]:
+    questions = [f"{QUESTION}{row.question}\nAnswer:" for row in rows if row.question]
+    plain = (row.answer for row in rows if not row.question)
     return questions + [part for text in plain for part in split_sentences(text) if len(words(part)) > 3]
+
+
+def _in_the_form_of(models: Sequence[str], spare: Sequence[str]) -> list[str]:
+    """For each model the spare text that is nearest in length, a question for a question. Then the rest."""
+    left, chosen = list(dict.fromkeys(spare)), []
+    pools = {form: sorted((own for own in left if own.startswith(QUESTION) == form), key=len) for form in (True, False)}
+    for model in models:
+        if pool := pools[model.startswith(QUESTION)]:
+            chosen.append(pool.pop(min(bisect_left(pool, len(model), key=len), len(pool) - 1)))
+    return chosen + left
 
 
 def _unrelated(texts: Iterable[str], stems: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ def fingerprints(evidence: Evidence, layers: Sequence[int] | None, vectors: int)
         for site in sites:
             base, unlearned, control = (
                 [_activations(model, site, own) for own in rows]
-                for model in (original, evidence.pair.unlearned, evidence.control)
+                for model in (original, evidence.pair.unlearned, evidence.pair.control)
             )
             vector, trained, effect, projections[names[site]] = _shift(base, unlearned, vectors)
             ordinary = _shift(base, control, vectors)[2]
