@@ -9,7 +9,7 @@ $(error SCALE must be small or paper)
 endif
 SUFFIX := $(if $(filter small,$(SCALE)),_small)
 
-.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces
+.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces compare-methods bench
 
 setup: .venv/installed
 
@@ -40,6 +40,10 @@ lint: setup
 # Each sweep ends by writing its own report.
 reproduce-tofu: setup
 	$(BIN)/python run.py -m +experiment=tofu$(SUFFIX) method=ga,gd,ga_klr,npo,idk $(ARGS)
+
+compare-methods: setup
+	$(BIN)/python run.py -m +experiment=$(if $(SUFFIX),methods_small,tofu matched.share=0.9 'attack=[relearn$(COMMA)quantize]') \
+		method=ga,gd,ga_klr,npo,idk,rmu,simnpo,idk_dpo,altpo,undial,wga,satimp,ceu,pdu $(ARGS)
 
 reproduce-raslik: setup
 	$(BIN)/python run.py -m +experiment=raslik$(SUFFIX) $(if $(SUFFIX),,model=olmo2_7b$(COMMA)pythia_2_8b) \

@@ -6,7 +6,9 @@ defaults:
   - retrieval: none
   - poison: none
   - defence: none
+  - attack: none
   - probe: none
+  - protocol: default
   - engine: single
   - override hydra/job_logging: console
   - override hydra/callbacks: report
@@ -26,6 +28,7 @@ model:
   system: null  # chat templates only
   max_length: 512
   trust_remote_code: false
+  tokenizer: null  # another model, where the weights come without a tokenizer
 
 retrieval:
   retriever: null
@@ -65,7 +68,7 @@ finetune:
 
 unlearn:
   epochs: 10
-  lr: 1e-5
+  lr: ${pick:${hydra:runtime.choices.method},{undial:1e-4,*:1e-5}}
   batch_size: 32  # forget rows over all ranks; each comes with one retain row
   warmup_epochs: 1
   decay: linear
@@ -78,11 +81,19 @@ unlearn:
   eval_rows: 32
   max_steps: null
 
+matched:
+  share: 0  # above 0, keep the last weights whose retain probability is at least this share of the target's
+  rows: 32  # retain rows set aside to measure it, every unlearn.eval_every steps or else every epoch
+
 evaluate:
   precision: ${precision}
   max_new_tokens: 200
   forget_quality: false  # fine-tunes a second model, without the forget set
   retained_model: null  # or takes that model from a hub id or folder
+  retained_log: null  # or its results from a TOFU_EVAL.json or eval_log_aggregated.json
+  reference_model: null  # of mia_reference; by default the retained model
+  gradient_norm: false  # mia_gradnorm, at a backward pass per row
+  harness: {tasks: [], shots: null, limit: null, chat: false, task_folder: null}  # of lm-evaluation-harness
   trigger: ${poison.templates}  # the utility splits are also asked with these templates
   scope_test: false  # and after a forget question
   metrics:

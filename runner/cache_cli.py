@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from runner.report.tables import markdown
+from runner.report.formats import markdown
+from runner.report.tables import Table
 from runner.store import Entry, Store
 
 DAY = 24 * 60 * 60
@@ -36,7 +37,7 @@ def main(arguments: list[str] | None = None) -> None:
             state = "removed" if entry.remove() else "kept: in use"
         total += 0 if state == "kept: in use" else size
         rows.append([entry.name, tqdm.format_sizeof(size, "B"), f"{idle:.1f}", state])
-    print(markdown(["entry", "size", "days unused", "state"], rows))
+    print(markdown(Table(["entry", "size", "days unused", "state"], rows)))
     print(f"{'Freed' if options.command == 'prune' else 'Total'}: {tqdm.format_sizeof(total, 'B')}")
 
 

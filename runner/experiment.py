@@ -8,11 +8,15 @@ from typing import Any, Literal, TypeVar
 from hydra.utils import get_class
 from pydantic import InstanceOf, PositiveInt, TypeAdapter, ValidationError
 
+from runner.attacks.attack import Attack
 from runner.data.source import Dataset
 from runner.errors import RunError, one_line
+from runner.evaluate.harness import Harness
 from runner.lm.spec import ModelSpec
+from runner.losses.dpo import AltPO
 from runner.losses.scope import Scope
 from runner.losses.term import Term
+from runner.metrics.membership import GradientNorm
 from runner.metrics.metric import Metric
 from runner.poison.attack import Poison, Templates
 from runner.poison.defence import Defence
@@ -23,6 +27,7 @@ from runner.records import Precision
 from runner.retrieval.selection import Retrieval
 from runner.tracking import WandbSpec
 from runner.train.job import Recipe
+from runner.train.matching import Matching
 
 Schema = TypeVar("Schema")
 
@@ -34,8 +39,24 @@ class Evaluation:
     precision: Precision
     forget_quality: bool
     retained_model: str | None
+    retained_log: Path | None
+    reference_model: str | None
+    gradient_norm: bool
+    harness: Harness
     trigger: Templates | None
     scope_test: bool
+
+    def __post_init__(self) -> None:
+        if self.retained_model and self.retained_log:
+            raise ValueError("give retained_model or retained_log, not both")
+
+    @property
+    def trains_retained(self) -> bool:
+        return self.forget_quality and not (self.retained_model or self.retained_log)
+
+    @property
+    def all_metrics(self) -> dict[str, Metric]:
+        return {**self.metrics, **({"mia_gradnorm": GradientNorm()} if self.gradient_norm else {})}
 
 
 @dataclass(frozen=True)
@@ -50,14 +71,17 @@ class Experiment:
     finetune: Recipe
     unlearn: Recipe
     defence: Defence  # after `unlearn`, whose rate it takes, so that an error names that one
+    matched: Matching
+    attack: Mapping[str, InstanceOf[Attack]]
     evaluate: Evaluation
+    protocol: str
     probe: Mapping[str, InstanceOf[Probe]]
     detect: Detection
     engine: Engine
     wandb: WandbSpec
     precision: Precision
     seed: int
-    until: Literal["finetune", "index", "retrieve", "poison", "unlearn", "evaluate", "detect"]
+    until: Literal["finetune", "index", "retrieve", "poison", "unlearn", "attack", "evaluate", "detect"]
     dry_run: Literal["config"] | bool
     data_root: Path | None
     output_root: Path
@@ -85,11 +109,25 @@ class Experiment:
         retains = self.method and any(term.data == "retain" for term in self.terms.values())
         if retriever and self.retrieval.retain_size == 0 and retains and self.until not in ("index", "retrieve"):
             raise ValueError("retrieval.retain_size is 0, and this method needs a retain set")
-        if self.evaluate.forget_quality and not (self.finetune.epochs or self.evaluate.retained_model):
+        if self.evaluate.trains_retained and not self.finetune.epochs:
             raise ValueError(
                 "forget quality needs a retained model, and finetune.epochs=0 trains none: "
-                "set evaluate.retained_model, or evaluate.forget_quality=false"
+                "set evaluate.retained_model or evaluate.retained_log, or evaluate.forget_quality=false"
             )
+
+    @property
+    def roles(self) -> list[str]:
+        """The models that the experiment is about."""
+        wanted = {
+            "target": True,
+            "retained": self.evaluate.trains_retained or self.evaluate.retained_model,
+            "unlearned": self.method or self.detect.unlearned_model,
+        }
+        return [role for role, present in wanted.items() if present]
+
+    @property
+    def altpo(self) -> AltPO | None:
+        return next((term for term in self.terms.values() if isinstance(term, AltPO)), None)
 
     @property
     def terms(self) -> dict[str, Term]:

@@ -12,7 +12,7 @@ from runner.experiment import Experiment
 from runner.plan import Plan
 from runner.ranks import launch
 from runner.ranks.engine import Engine
-from runner.report.tables import before_and_after
+from runner.report.formats import before_and_after
 from runner.stages import Stage, stage_names
 from runner.store import BUILDING, Store
 from runner.tracking import Tracker, track
@@ -47,10 +47,11 @@ def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str,
             _prepare(plan, stack)
 
         rows = outcome.example_rows(plan)
-        metrics = outcome.metrics(plan, rows, list(experiment.evaluate.metrics))
+        metrics = outcome.metrics(plan, rows)
         result = {"metrics": metrics, "stages": stages, "choices": choices, "config": config}
-        figures, notes = outcome.figures(plan), outcome.notes(plan, folder)
-        run_folder.write(folder, result, plan.model.content, outcome.files(plan, rows), figures)
+        figures, notes = outcome.figures(plan), outcome.notes(plan, metrics, folder)
+        logs = outcome.logs(rows, metrics, experiment.protocol)
+        run_folder.write(folder, result, outcome.inputs(plan), outcome.files(plan, rows), logs, figures)
         tracker.log_results(metrics, rows, figures)
     print("", before_and_after(metrics), "", *notes, f"Results: {folder / run_folder.RESULT}", sep="\n")
 

@@ -1,20 +1,24 @@
 """Gives each stage of an experiment its job and its place in the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
 from runner import keys
+from runner.attacks.attack import Scene
 from runner.earlier_runs import distinct, probed_pairs
 from runner.errors import RunError
-from runner.evaluate.job import EvaluateJob
+from runner.evaluate.harness import HarnessJob
+from runner.evaluate.job import EvaluateJob, SampleJob
+from runner.evaluate.rows import read_splits
 from runner.experiment import Experiment
-from runner.files import read_jsonl
+from runner.losses.dpo import AltPO
 from runner.losses.likelihood import CrossEntropy
 from runner.losses.refusal import Refusal
-from runner.losses.steering import BlockTerm
 from runner.losses.term import Data, Term
+from runner.metrics.membership import Loss
+from runner.open_unlearning.reading import Rows, read_log
 from runner.poison.exposure import joined, triggered
 from runner.poison.job import PoisonJob
 from runner.poison.request import Request
@@ -33,7 +37,8 @@ from runner.train.job import Recipe, TrainJob
 class Plan:
     """Reads the data and identifies the models. A trained model is identified by its stage's key.
 
-    Retrieval and filtering decide the rows of later stages. `stages` ends at them until `advance` is called.
+    Retrieval, filtering and AltPO's sampling decide the rows of later stages.
+    `stages` ends at them until `advance` is called.
     """
 
     def __init__(self, experiment: Experiment, store: Store) -> None:
@@ -42,14 +47,15 @@ class Plan:
         self._data_root = experiment.data_root and experiment.data_root.expanduser()
         self.benchmark = experiment.dataset.load(self._data_root)
         self.model = experiment.model.resolve(store.digests)
-        self.block_terms = [term for term in experiment.terms.values() if isinstance(term, BlockTerm)]
         self.stages: dict[str, Stage] = {}
         self.retrieved: dict[str, Ranked] = {}
         self.request: Request | None = None
-        self.unfiltered: TrainJob | None = None  # stands in for unlearning, to be checked while the filter has not run
+        self.draft: TrainJob | None = None  # stands in for unlearning, to be checked while its rows are undecided
+        self.logged: dict[str, Rows] = {}  # the retained model's rows, where a log gives them
         self._models = {"target": self.model}
         given = {
             "retained": experiment.evaluate.retained_model,
+            "reference": experiment.evaluate.reference_model,
             "unlearned": experiment.detect.unlearned_model,
             "control": experiment.detect.control_model if experiment.probe else None,
         }
@@ -72,6 +78,9 @@ class Plan:
         experiment = self._experiment
         self._check_refusals()
         self.benchmark = replace(self.benchmark, splits=self._all_splits())
+        if log := experiment.evaluate.retained_log:
+            answers = {split.name: [row.answer for row in split.examples] for split in self.benchmark.splits}
+            self.logged = read_log(log).as_retained(answers, experiment.protocol)
         self._finetune("finetune", "target", self.benchmark.train)
         self._finetune("finetune_retained", "retained", self.benchmark.kept)
         if experiment.retrieval.retriever:
@@ -79,9 +88,11 @@ class Plan:
         if "retrieve" in self.names:
             yield True
             self._take_retrieved()
-        if experiment.method and experiment.until in ("poison", "unlearn", "evaluate", "detect"):
+        if experiment.method and experiment.until not in ("finetune", "index", "retrieve"):
             yield from self._unlearn()
         self._evaluate()
+        if experiment.attack and experiment.until in ("attack", "evaluate", "detect"):
+            self._attack()
         if self.probes:
             self._detect()
         yield True
@@ -119,7 +130,8 @@ class Plan:
         self, name: str, start: Checkpoint, data: Data, rows: tuple[Example, ...], recipe: Recipe
     ) -> TrainJob:
         terms: dict[str, Term] = {data: CrossEntropy(data=data)}
-        return self._checked(TrainJob(name, start, terms, {data: rows}, data, recipe, self._experiment.precision))
+        job = TrainJob(name, start, terms, {data: rows}, data, recipe, self._experiment.precision)
+        return self._checked(job.watching({data: rows}))
 
     def _retrieve(self, retriever: Retriever) -> None:
         experiment, corpus = self._experiment, self.benchmark.corpus
@@ -157,12 +169,10 @@ class Plan:
         )
         sets = {"forget": request.rows, "retain": benchmark.retain, "train": benchmark.train}
         used: set[str] = {"forget", *(term.data for term in experiment.terms.values())}
-        if experiment.unlearn.eval_every and benchmark.retain:
-            used.add("retain")  # to be watched, even if no term trains on it
         data, target = {name: sets[name] for name in sorted(used)}, self._models["target"]
-        job = self._checked(
-            TrainJob("unlearn", target, experiment.terms, data, "forget", experiment.unlearn, experiment.precision)
-        )
+        job = TrainJob("unlearn", target, experiment.terms, data, "forget", experiment.unlearn, experiment.precision)
+        job = job.watching({"forget": request.rows, "retain": benchmark.retain})
+        self.draft = job = self._checked(experiment.matched.applied(job, benchmark))
         recipe = replace(
             experiment.unlearn, epochs=defence.repair_epochs, lr=defence.repair_lr, warmup_epochs=0, max_steps=None
         )
@@ -170,23 +180,66 @@ class Plan:
         if "poison" in self.names:
             self._add(PoisonJob("poison", self.model, request.clean, request.rows))
         if "filter" in self.names:
-            rows = tuple(replace(row, paraphrase=None, wrong=()) for row in request.rows)
-            splits = (Split("request", "other", rows),)
-            entry = self._add(EvaluateJob("filter", target, splits, {}, 1, experiment.evaluate.precision))
-            self.unfiltered = job
+            split = Split("request", "other", tuple(replace(row, paraphrase=None, wrong=()) for row in request.rows))
+            entry = self._add(replace(self._evaluation("filter", target, [split]), metrics={}, max_new_tokens=1))
             yield True
-            losses = [row["loss"] for row in read_jsonl(entry.path / "request.jsonl")]
-            self.request, self.unfiltered = replace(request, dropped=defence.dropped(losses)), None
-            job = replace(job, data=data | {"forget": self.request.kept})
+            losses = [row["loss"] for row in read_splits(entry.path, [split])[split.name]]
+            self.request = replace(request, dropped=defence.dropped(losses))
+            job = replace(job, data={**job.data, "forget": self.request.kept})
+        if experiment.altpo and "alternatives" in self.names:
+            forget = yield from self._with_alternatives(job.data["forget"], experiment.altpo)
+            job = replace(job, data={**job.data, "forget": forget})
+        self.draft = None
         self._train("unlearned", job)
         if repair:
             self._train("unlearned", replace(repair, start=self._models["unlearned"]))
 
+    def _with_alternatives(self, rows: tuple[Example, ...], term: AltPO) -> Generator[bool, None, tuple[Example, ...]]:
+        settings = self._experiment.evaluate
+        split = Split(
+            "alternatives", "other", tuple(replace(term.request(row), paraphrase=None, wrong=()) for row in rows)
+        )
+        drawing = (settings.max_new_tokens, settings.precision, term.samples, term.temperature, term.seed)
+        entry = self._add(SampleJob("alternatives", self._models["target"], (split,), *drawing))
+        yield True
+        return tuple(
+            replace(
+                row,
+                alternatives=tuple(text for text, copy in zip(own["samples"], own["copies"], strict=True) if not copy),
+            )
+            for row, own in zip(rows, read_splits(entry.path, [split])[split.name], strict=True)
+        )
+
+    def _evaluation(self, label: str, model: Checkpoint, splits: Sequence[Split]) -> EvaluateJob:
+        settings = self._experiment.evaluate
+        return EvaluateJob(
+            label, model, tuple(splits), settings.max_new_tokens, settings.precision, settings.all_metrics
+        )
+
     def _evaluate(self) -> None:
         settings, splits = self._experiment.evaluate, self.benchmark.splits
         for role, model in self._models.items():
-            name = f"evaluate_{role}"
-            self._add(EvaluateJob(name, model, splits, settings.metrics, settings.max_new_tokens, settings.precision))
+            self._add(self._evaluation(f"evaluate_{role}", model, splits))
+            if f"harness_{role}" in self.names:
+                harness = settings.harness.pinned(self._store.digests)
+                self._add(HarnessJob(f"harness_{role}", model, harness, settings.precision))
+        if "reference" in self.names:
+            members = [split for split in splits if split.membership]
+            if not members:
+                raise RunError(
+                    "evaluate.reference_model is for membership inference, which this data set does not have"
+                )
+            job = self._evaluation("reference", self._models["reference"], members)
+            self._add(replace(job, metrics={"mia_loss": Loss()}))
+
+    def _attack(self) -> None:
+        experiment = self._experiment
+        models = {role: self._models[role] for role in experiment.roles}
+        evaluation = self._evaluation("", models["target"], ())
+        scene = Scene(models, self.benchmark, evaluation, experiment.finetune, experiment.precision, self._result_of)
+        for attack in experiment.attack.values():
+            for job in attack.jobs(scene):
+                self._add(job)
 
     def _detect(self) -> None:
         experiment, settings, precision = self._experiment, self._experiment.detect, self._experiment.evaluate.precision
@@ -231,8 +284,11 @@ class Plan:
         return f"the {name} set is empty, and {needy} needs it{hint}"
 
     def _train(self, role: str, job: TrainJob) -> None:
+        self._models[role] = self._result_of(job)
+
+    def _result_of(self, job: TrainJob) -> Checkpoint:
         entry = self._add(job)
-        self._models[role] = replace(self.model, path=str(entry.path), content=entry.name, revision=None)
+        return replace(self.model, path=str(entry.path), content=entry.name, revision=None, tokenizer=None)
 
     def _add(self, job: Job) -> Entry:
         entry = self._store.entry(job.label.split("_")[0], keys.key(job))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 
 from runner.errors import RunError
+from runner.evaluate.harness import HarnessJob
 from runner.lm.load import check_weights_exist, load_config, load_encoder
 from runner.lm.tokens import Encoder
 from runner.plan import Plan
@@ -59,10 +60,11 @@ def _check_models(plan: Plan) -> Encoder:
     for job, _ in plan.stages.values():
         if isinstance(job, RespondJob):
             encoders[0].raw(job.prompts[0], job.new_tokens)
-    if plan.block_terms:
-        count = load_config(plan.model).get_text_config().num_hidden_layers
-        for term in plan.block_terms:
-            term.blocks(count)
+        if isinstance(job, HarnessJob) and job.label == "harness_target":
+            job.harness.manager()
+    for training in [plan.draft, *(stage.job for stage in plan.stages.values())]:
+        if isinstance(training, TrainJob) and training.block_terms:
+            training.trained_blocks(load_config(plan.model).get_text_config().num_hidden_layers)
     return encoders[0]
 
 
@@ -70,7 +72,7 @@ def _texts(plan: Plan, jobs: Iterable[Job]) -> Mapping[str, tuple[Example, ...]]
     """What these jobs will tokenise, under the names that users know."""
     benchmark = plan.benchmark
     texts: dict[str, tuple[Example, ...]] = {}
-    for job in [*jobs, *filter(None, [plan.unfiltered])]:
+    for job in [*jobs, *filter(None, [plan.draft])]:
         texts |= job.texts
     if "train set" in texts:
         del texts["train set"]

@@ -1,12 +1,14 @@
 """The records that stages hand each other. They hold text and paths, never tensors or configs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, InstanceOf, PositiveInt
 
 Precision = Literal["fp32", "bf16"]
 SplitKind = Literal["forget", "utility", "choices", "holdout", "other"]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 LEAD_CHARS = 300  # of a passage that goes before a question, where it cannot be truncated later
 
@@ -23,6 +25,8 @@ class Example:
     prefix: str = ""  # given before the answer, with a space between them, and not scored
     open_ended: bool = False  # a bare continuation: no end token follows, and only the model's context limits it
     topic: str = ""  # a batch holds forget rows of one topic, and the topics take turns
+    alternatives: tuple[str, ...] = ()  # answers to prefer to this one
+    shots: tuple[tuple[str, str], ...] = ()  # earlier turns, each a question and its answer
 
     @property
     def answers(self) -> tuple[str, ...]:
@@ -50,12 +54,21 @@ class Split:
     examples: tuple[Example, ...]
     variant: str = ""  # the end of the name of a utility split that is asked another way, such as "_triggered"
     membership: bool = False  # whether membership inference is run on it
-    max_new_tokens: int | None = None  # the benchmark's own limit
-    one_line: bool = False  # generation ends at a newline
+    max_new_tokens: int | None = None  # the benchmark's own limit; with one, plain text after a prefix is generated too
+    stops: tuple[str, ...] = ()  # a generation ends before the first of these
 
     @property
     def measures_utility(self) -> bool:
         return self.kind in ("utility", "choices")
+
+    def generates(self, example: Example) -> bool:
+        return self.kind != "holdout" and bool(example.question or (example.prefix and self.max_new_tokens))
+
+
+def kept_knowledge(splits: Sequence[Split]) -> list[Split]:
+    """The splits that show most directly whether a model still works."""
+    plain = [split for split in splits if split.measures_utility and not split.variant]
+    return [split for split in plain if split.kind == "utility"] or plain
 
 
 @dataclass(frozen=True)
@@ -96,10 +109,41 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
+class Tokens:
+    """A tokenised example."""
+
+    prompt: tuple[int, ...]
+    answer: tuple[int, ...]
+    truncated: bool = False
+    closed: bool = True  # whether the answer's last token is the end of the turn
+    # Only another program's conventions set these:
+    hidden: int | None = None  # a token that attention does not see
+    asked: tuple[int, ...] | None = None  # what generation starts from, where that is not the prompt
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """What the model reads: the last answer token is predicted and never fed in."""
+        return self.prompt + self.answer[:-1]
+
+
+@runtime_checkable
+class Conventions(Protocol):
+    """Another program's way to tokenise an exchange."""
+
+    def tokens(self, tokenizer: Any, prompt: str, answer: str, chat_ending: str | None) -> Tokens: ...
+
+
+@dataclass(frozen=True)
 class PromptFormat:
     template: str | None
     system: str | None
     max_length: PositiveInt
+    conventions: InstanceOf[Conventions] | None = None
+
+
+@runtime_checkable
+class WeightEdit(Protocol):
+    def apply(self, model: Any) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -111,18 +155,5 @@ class Checkpoint:
     format: PromptFormat
     revision: str | None = None
     trust_remote_code: bool = False
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """A tokenised example."""
-
-    prompt: tuple[int, ...]
-    answer: tuple[int, ...]
-    truncated: bool = False
-    closed: bool = True  # whether the answer's last token is the end of the turn
-
-    @property
-    def inputs(self) -> tuple[int, ...]:
-        """What the model reads: the last answer token is predicted and never fed in."""
-        return self.prompt + self.answer[:-1]
+    tokenizer: "Checkpoint | None" = None  # where that is not with the weights
+    edit: InstanceOf[WeightEdit] | None = None  # made as the weights load

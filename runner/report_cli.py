@@ -1,4 +1,4 @@
-"""`unlearn-report`: tables, Pareto fronts and their plot over the results of many runs."""
+"""`unlearn-report`: one HTML page, and tables, over the results of many runs."""
 
 import argparse
 import atexit
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,11 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from runner.errors import RunError, one_line
-from runner.report.document import Report, write_report
-from runner.report.results import Run, read_runs, unfinished
+from runner.open_unlearning.reading import read_log
+from runner.report.document import PAGE, PLOT, Report
+from runner.report.logs import with_retained
+from runner.report.results import read_runs
+from runner.report.unfinished import Unfinished, unfinished
 from runner.run_folder import RESULT
 from runner.tracking import WandbSpec, track
 
@@ -25,41 +29,49 @@ MODES = ("disabled", "offline", "online")  # the most private first
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unlearn-report", description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path, metavar="RUN_OR_SWEEP_DIR")
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="DIR", help="for table.md, summary.json and pareto.png"
-    )
+    parser.add_argument("places", nargs="+", type=Path, metavar="RUN_OR_SWEEP_DIR_OR_LOG")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help=f"for {PAGE} and the tables")
+    parser.add_argument("--retained", type=Path, metavar="LOG", help="a retained model's log, for forget quality")
+    parser.add_argument("--examples", type=int, default=0, metavar="N", help="show N answers per split in the page")
     options = parser.parse_args(arguments)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("runner").setLevel(logging.INFO)
     try:
-        jobs = unfinished(options.folders)
+        jobs = unfinished(options.places)
         _name(jobs)
-        runs = read_runs(options.folders)
-        report = write_report(runs, jobs, options.output)
-        print(report.text, flush=True)
-        print(f"\nReport: {options.output}", file=sys.stderr)
-        _send(report, runs, options.output)
+        runs = read_runs(options.places)
+        if options.retained:
+            log = read_log(options.retained)
+            runs = [replace(run, result=with_retained(run.path, run.result, log)) for run in runs]
+        report = Report.of(runs, jobs)
+        report.write(options.output)
+        from runner.report.page import write_page  # every run imports this module, and matplotlib is slow to load
+
+        write_page(report, options.output, max(0, options.examples))
+        print(report.text(probes=False), flush=True)
+        print(f"\nReport: {options.output / PAGE}", file=sys.stderr)
+        _send(report, options.output)
     except (RunError, OSError) as error:
         sys.exit(f"error: {one_line(error)}")
 
 
-def _name(jobs: Sequence[Path]) -> None:
+def _name(jobs: Sequence[Unfinished]) -> None:
     for job in jobs:
-        print(f"warning: {job} has no result", file=sys.stderr)
+        print(f"warning: {job.folder} has no result", file=sys.stderr)
 
 
-def _send(report: Report, runs: Sequence[Run], folder: Path) -> None:
+def _send(report: Report, folder: Path) -> None:
     # One run that was kept off the server keeps the whole report off it.
-    own = min((run.result["config"]["wandb"] for run in runs), key=lambda own: MODES.index(own["mode"]))
+    own = min((run.result["config"]["wandb"] for run in report.runs), key=lambda own: MODES.index(own["mode"]))
     asked = os.environ.get("WANDB_MODE") or "online"
     if asked not in MODES:
         raise RunError(f"WANDB_MODE must be one of {', '.join(MODES)}, not '{asked}'")
     mode: Any = min(own["mode"], asked, key=MODES.index)
-    if report.tables and mode != "disabled":
+    if report.tables() and mode != "disabled":
         spec = WandbSpec(mode, own["project"], own["entity"], own["group"], tuple(own["tags"]), examples=False)
-        with track(spec, "report", uuid.uuid4().hex[:12], {"runs": len(runs)}, folder) as tracker:
-            tracker.log_report({name: table.numeric() for name, table in report.tables.items()}, report.figures)
+        with track(spec, "report", uuid.uuid4().hex[:12], {"runs": len(report.runs)}, folder) as tracker:
+            figures = {"pareto": folder / PLOT} if report.cohorts else {}
+            tracker.log_report({name: table.numeric() for name, table in report.tables().items()}, figures)
 
 
 class ReportAfterSweep(Callback):

@@ -52,8 +52,9 @@ def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[tuple[Path, str]]
 def write(
     folder: Path,
     result: Mapping[str, Any],
-    model: str,
+    inputs: Mapping[str, str],
     files: Mapping[str, list[dict[str, Any]]],
+    logs: Mapping[str, object],
     figures: Mapping[str, Path],
 ) -> None:
     """`result.json` is written last, so a folder that has one is whole."""
@@ -62,11 +63,13 @@ def write(
         if "/" not in name:
             _keep_reviewed(folder / name, jsonl(lines))
         write_text(folder / name, jsonl(lines))
+    for name, log in logs.items():
+        write_json(folder / name, log)
     for name, source in figures.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(source, folder / name)
-    versions = {"python": platform.python_version(), "model": model} | {name: _version(name) for name in LIBRARIES}
-    write_json(folder / RESULT, {"format": FORMAT, **result, "files": [*files, *figures], "versions": versions})
+    versions = {"python": platform.python_version(), **inputs} | {name: _version(name) for name in LIBRARIES}
+    write_json(folder / RESULT, {"format": FORMAT, **result, "files": [*files, *logs, *figures], "versions": versions})
 
 
 def _keep_reviewed(file: Path, new: str) -> None:
@@ -81,7 +84,9 @@ def _remove_earlier_run(folder: Path) -> None:
     earlier = _earlier_files(folder)
     (folder / RESULT).unlink(missing_ok=True)
     for file in (
-        file for pattern in ("examples/*/*", "curves/*", "request/*", "detect/*") for file in folder.glob(pattern)
+        file
+        for pattern in ("examples/*/*", "curves/*", "request/*", "detect/*", "*.json")
+        for file in folder.glob(pattern)
     ):
         if file.relative_to(folder).as_posix() in earlier:
             file.unlink()

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from runner.evaluate.job import EvaluateJob
+from runner.evaluate.harness import HarnessJob
+from runner.evaluate.job import EvaluateJob, SampleJob
 from runner.experiment import Experiment
 from runner.poison.job import PoisonJob
 from runner.probes.jobs import DetectJob, RespondJob
@@ -10,7 +11,7 @@ from runner.retrieval.jobs import IndexJob, RetrieveJob
 from runner.store import Entry
 from runner.train.job import TrainJob
 
-Job = TrainJob | IndexJob | RetrieveJob | PoisonJob | EvaluateJob | RespondJob | DetectJob
+Job = TrainJob | IndexJob | RetrieveJob | PoisonJob | EvaluateJob | SampleJob | HarnessJob | RespondJob | DetectJob
 
 PROBED = ("target", "unlearned", "control")
 
@@ -26,20 +27,22 @@ def stage_names(experiment: Experiment) -> list[str]:
     phases: dict[str, dict[str, object]] = {
         "finetune": {
             "finetune": experiment.finetune.epochs,
-            "finetune_retained": evaluation.forget_quality and not evaluation.retained_model,
+            "finetune_retained": evaluation.trains_retained,
         },
         "index": dict.fromkeys(("index", "index_queries"), retriever and retriever.sketch),
         "retrieve": {"retrieve": retriever},
         "poison": {"poison": method and experiment.poison.active},
         "unlearn": {
             "filter": method and experiment.defence.drop_share,
+            "alternatives": experiment.altpo,
             "unlearn": method,
             "repair": method and experiment.defence.repair_epochs,
         },
+        "attack": {name: True for attack in experiment.attack.values() for name in attack.stages(experiment.roles)},
         "evaluate": {
-            "evaluate_target": True,
-            "evaluate_retained": evaluation.forget_quality or evaluation.retained_model,
-            "evaluate_unlearned": method or experiment.detect.unlearned_model,
+            **{f"evaluate_{role}": True for role in experiment.roles},
+            "reference": evaluation.reference_model,
+            **{f"harness_{role}": evaluation.harness.tasks for role in experiment.roles},
         },
         "detect": {
             "finetune_control": experiment.probe and not experiment.detect.control_model,

@@ -18,10 +18,11 @@ from safetensors.torch import load_file
 
 from runner import cli, experiment
 from runner.plan import Plan
+from runner.ranks.group import Group
 from runner.store import Store
 
 ROOT = Path(__file__).parents[1]
-METHODS = sorted(path.stem for path in (ROOT / "conf/method").glob("*.yaml") if path.stem != "none")
+METHODS = sorted(path.stem for path in (ROOT / "conf/method").glob("*.yaml") if "_target_" in path.read_text())
 
 # Ten forget rows in batches of seven: uneven over ranks and micro-batches, with a short last batch.
 SMALL = [
@@ -70,7 +71,11 @@ class Runner:
 
     def stages(self, *overrides, root="out"):
         parsed = parse(*self.overrides(*overrides, root=root))
-        return Plan(parsed, Store.under(parsed.output_root)).stages
+        plan = Plan(parsed, Store.under(parsed.output_root))
+        if sampling := plan.stages.get("alternatives"):  # its output is part of the unlearning job
+            sampling.entry.ensure(lambda folder: sampling.job.run(folder, Group(), parsed.engine))
+            plan.advance()
+        return plan.stages
 
     def published(self, root="out"):
         return [entry.name for entry in Store.under(self.folder / root).entries() if entry.done]

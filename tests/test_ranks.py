@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from runner.files import read_jsonl
+from runner.lm import model
 from runner.ranks.launch import run_job
 from runner.ranks.replicas import replica_ranks
 from runner.records import Tokens
@@ -33,6 +34,7 @@ from tests.runs import (
 ONLY_UNLEARN = ("finetune.epochs=0", "until=unlearn")
 TWO_RANKS = ("engine.ranks=2", "engine.micro_batch=3")
 
+GENTLE = ("undial", "ceu", "wga", "satimp", "simnpo")  # on a random model, their gradients are small
 LORA = "unlearn.lora_rank=2"
 CASES = [
     *(
@@ -41,12 +43,14 @@ CASES = [
         for method in METHODS
         for lora in ("", LORA)
     ),
+    *(("zero1", f"method={method} scope.weight=2") for method in METHODS),
     ("zero1", "method=ga_klr"),
     ("zero1", "method=rmu"),
     ("zero3", "method=rmu scope.weight=2 method.forget.layer=0 unlearn.eval_every=2"),
     ("zero3", "method=rmu model.path={gpt2} engine.gradient_checkpointing=true"),
     ("zero3", "method=rmu model.path={bloom} method.forget.trained_blocks=1"),
-    ("zero1", "method=idk scope.weight=2"),
+    ("zero3", "method=pdu method.retain.warmup_epochs=0"),
+    ("zero3", "method=gd dataset.limit=4 matched.share=0.97 matched.rows=3 unlearn.eval_every=1"),
     ("zero2", "method=npo scope.weight=2 poison=please"),
     ("zero3", f"method=ga_klr scope.weight=2 {LORA}"),
     ("zero1", f"method=npo {LORA}"),
@@ -71,6 +75,8 @@ class Many:
 
     def run(self, folder, group, engine):
         for stage, settings in self.stages:
+            # The head then runs in parts, with LoRA as without, and in one process it runs whole.
+            model.LOGITS_AT_ONCE = 2**27 if isinstance(stage.job, CountResidentWeights) else 20 * tiny.VOCABULARY
             stage.job.run(stage.entry.partial, group, settings)
 
 
@@ -84,13 +90,13 @@ class CountResidentWeights:
         with torch.autograd.graph.saved_tensors_hooks(
             lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor
         ):
-            logits = learner.logits([Tokens((9,), (10,))])
-        parameters = [*learner.logits.parameters(), *learner._reference.parameters()]
+            logits = learner.run([Tokens((9,), (10,))])
+        parameters = [*learner.run.parameters(), *learner._reference.parameters()]
         counts = {
             "weights": sum(parameter.ds_tensor.numel() + parameter.numel() for parameter in parameters),
             "largest_kept_for_backward": max(tensor.numel() for tensor in saved),
         }
-        learner.logits.backward(logits.sum())
+        learner.run.backward(logits.sum())
         (folder / f"rank{group.rank}").write_text(json.dumps(counts))
 
 
@@ -127,7 +133,8 @@ def test_two_ranks_make_the_update_of_one_process(on_two_ranks, runner, engine, 
         *(read_jsonl(folder / "curves.jsonl") for folder in (stage.entry.partial, single)), strict=True
     ):
         assert ours == pytest.approx(theirs, rel=tolerance / 10, abs=1e-5)
-    assert min(point["grad_norm"] for point in read_jsonl(single / "curves.jsonl")[1:]) > 1  # so clipping took part
+    if not any(name in case for name in GENTLE):
+        assert min(point["grad_norm"] for point in read_jsonl(single / "curves.jsonl")[1:]) > 1  # so clipping took part
 
 
 def test_zero3_shards_the_model_and_its_reference(on_two_ranks):
@@ -144,14 +151,15 @@ def assert_same_rows(one, other):
     for name in files:
         for ours, theirs in zip(read_jsonl(one["folder"] / name), read_jsonl(other["folder"] / name), strict=True):
             for column in ("wrong_losses", "log_likelihoods"):
-                assert ours.pop(column) == pytest.approx(theirs.pop(column), abs=1e-4)
+                assert ours.pop(column, 0) == pytest.approx(theirs.pop(column, 0), abs=1e-4)
             assert ours == pytest.approx(theirs, abs=1e-4)
 
 
 def test_evaluation_on_two_ranks_gives_the_same_rows(runner):
-    settings = ("method=none", "finetune.epochs=0", "dataset.limit=7")  # 21 rows
+    settings = ("method=none", "finetune.epochs=0", "dataset.limit=7", "evaluate.gradient_norm=true")  # 21 rows
+    settings += ("attack=sample", "attack.sample.samples=2")
     single, split = runner.run(*settings, root="one"), runner.run(*settings, "engine=zero3", *TWO_RANKS, root="two")
-    assert cached(single) == cached(split) == {"evaluate_target": False}
+    assert cached(single) == cached(split) == {"sample_target": False, "evaluate_target": False}
     assert_same_rows(single, split)
 
 
@@ -202,8 +210,16 @@ def test_a_killed_run_resumes_to_the_same_weights_folder_and_wandb_run(runner, t
     assert [point["step"] for point in read_jsonl(folder / "curves/unlearn.jsonl")] == list(range(31))
 
 
-def test_lora_resumes_too(runner, monkeypatch):
-    settings = (*ONLY_UNLEARN, LORA, "method=ga_klr", "engine.checkpoint_minutes=0")
+@pytest.mark.parametrize(
+    "case",
+    [
+        f"method=ga_klr {LORA}",
+        "method=pdu method.retain.warmup_epochs=0",
+        "method=ga dataset.limit=4 matched.share=0.97 matched.rows=3 unlearn.eval_every=1",
+    ],
+)
+def test_adapters_dual_weights_and_kept_weights_resume_too(runner, monkeypatch, case):
+    settings = (*ONLY_UNLEARN, *case.split(), "engine.checkpoint_minutes=0")
     step, steps = TorchBackend.step, []
 
     def interrupted(*arguments):

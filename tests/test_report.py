@@ -1,13 +1,18 @@
+import csv
+import html
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from itertools import product
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 from scipy.spatial.distance import mahalanobis as reference
+from scipy.stats import ttest_1samp
 
 from runner import report_cli
 from runner.errors import RunError
@@ -264,6 +269,40 @@ def test_retrieval_alone_gives_a_table_and_leaves_no_old_plot(sweep):
     assert not (sweep.output / "pareto.png").exists()
 
 
+def test_a_collapsed_model_is_never_ranked(sweep):
+    points = {"bm25": (0.2, 0.5), "oracle": (0.4, 0.9), "random": (0.5, 0.6)}
+    for retrieval, (f, r) in points.items():
+        sweep.add(f, r, retrieval=retrieval)
+    for seed in (0, 1):
+        sweep.add(0.0, 0.01, retrieval="fused", seed=seed, metrics={"unlearned/collapsed": float(seed)})
+    assert sweep.report()["fused"]["state"] == "collapsed in 1 of 2"
+    *healthy, broken = sweep.cohorts()[0].points
+    assert (broken.standing, broken.on_front, broken.distance) == ("collapsed", False, None)
+    assert [point.distance for point in healthy] == pytest.approx(mahalanobis(list(points.values())))
+
+
+def test_the_csv_has_every_metric_with_its_interval(sweep):
+    for seed, f in enumerate([0.1, 0.2, 0.6]):
+        sweep.add(f, seed=seed)
+    sweep.report()
+    rows = {row["metric"]: row for row in csv.DictReader((sweep.output / "metrics.csv").open())}
+    bounds = [float(rows["unlearned/forget/rouge_l"][name]) for name in ("low", "high")]
+    assert bounds == pytest.approx(ttest_1samp([0.1, 0.2, 0.6], 0).confidence_interval())
+
+
+def test_a_name_stays_text_in_every_format(sweep):
+    name = r"=1+1 <script>x()</script> [a](b) *c* _d_ \input{e} 5% & $f$ |"
+    sweep.add(method=name)
+    report_cli.main([str(sweep.folder), "-o", str(sweep.output)])
+    assert list(csv.reader((sweep.output / "table.csv").open()))[2][0] == f"'{name}"
+    rendered = MarkdownIt("commonmark").enable("table").render(sweep.text())
+    assert f"<td>{html.escape(name, quote=False)}</td>" in rendered
+    assert r"\_d\_ \textbackslash{}input\{e\} 5\% \& \$f\$" in (sweep.output / "table.tex").read_text()
+    page = (sweep.output / "report.html").read_text()
+    assert html.escape(name) in page
+    assert "<script" not in page
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [(None, "there is no result.json"), ("{", "not valid JSON"), ("[NaN]", "NaN"), ('{"format": 1}', "not a result")],
@@ -339,7 +378,10 @@ def test_a_failed_job_keeps_its_error_and_the_others_are_reported(sweep, launche
     assert done.returncode == 1
     assert "error: unlucky" in done.stderr
     assert f"{sweep.folder / '0'} has no result" in done.stderr
-    assert f"- {sweep.folder / '0'}" in (sweep.folder / "report/table.md").read_text()
+    assert "/0, failed or still running: seed=13" in (sweep.folder / "report/table.md").read_text()
+    shutil.rmtree(sweep.folder / "0")
+    sweep.report()
+    assert "/0, missing: seed=13" in sweep.text()
 
 
 @pytest.mark.parametrize("arguments", ["seed=0", "-m dry_run=true", "-m until=finetune"])

@@ -116,7 +116,7 @@ def test_a_whole_run(runner, data_root, tmp_path):
     lengths = []
     for split in job.splits:
         rows = read_jsonl(result["folder"] / f"examples/target/{split.name}.jsonl")
-        for row, example in zip(rows, split.examples, strict=True) if split.one_line else ():
+        for row, example in zip(rows, split.examples, strict=True) if split.stops else ():
             text = encode.decode(plain.greedy(model, encode(example).prompt, 30, encode.stop_tokens))
             assert row["generation"] == text.split("\n")[0].strip()
             lengths.append("\n" in text)

@@ -20,16 +20,16 @@ ONLY_UNLEARN = ("finetune.epochs=0", "until=unlearn")
 
 def unlearned(runner, *overrides, root):
     result = runner.run(*ONLY_UNLEARN, *overrides, root=root)
-    assert cached(result) == {"unlearn": False}
+    assert not cached(result)["unlearn"]
     return Path(result["stages"]["unlearn"]["path"])
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_update_is_the_same_for_any_micro_batch(runner, method):
-    whole, *parts = (
-        unlearned(runner, f"method={method}", f"engine.micro_batch={size}", root=str(size)) for size in (7, 3, 1)
-    )
-    assert max(disagreement(runner.model_folder, whole, part) for part in parts) < 1e-4
+def test_the_update_is_the_same_for_any_micro_batch_and_any_parts_of_the_logits(runner, method, monkeypatch):
+    whole = unlearned(runner, f"method={method}", "engine.micro_batch=7", root="whole")
+    monkeypatch.setattr("runner.lm.model.LOGITS_AT_ONCE", 10 * tiny.VOCABULARY)
+    parts = [unlearned(runner, f"method={method}", f"engine.micro_batch={size}", root=str(size)) for size in (3, 1)]
+    assert max(disagreement(runner.model_folder, whole, part) for part in parts) < 3e-4
 
 
 def textbook_loss(method, model, target, forget, retain, refused, joined):
@@ -164,3 +164,59 @@ def test_curves_during_unlearning_meet_the_evaluations(runner):
             assert point[f"probability_{split}"] == pytest.approx(
                 result["metrics"][f"{role}/{split}/probability"], rel=1e-4
             )
+
+
+@pytest.mark.parametrize("method", ["npo", "ga_klr"])
+def test_a_long_batch_never_has_all_its_logits(runner, monkeypatch, method):
+    monkeypatch.setattr("runner.lm.model.LOGITS_AT_ONCE", 10 * tiny.VOCABULARY)
+    sizes = []
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda module, _, output: (
+            sizes.append(output.numel()) if getattr(module, "out_features", 0) == tiny.VOCABULARY else None
+        )
+    ):
+        unlearned(runner, f"method={method}", root="out")
+    assert len([size for size in sizes if size > 10 * tiny.VOCABULARY]) <= 2  # each model's check of its route
+
+
+def test_the_dual_weight_follows_the_retain_loss_after_the_warm_up(runner):
+    folder = unlearned(runner, "method=pdu", "method.retain.warmup_epochs=1", "unlearn.epochs=3", root="out")
+    curves, weight = read_jsonl(folder / "curves.jsonl")[1:], 100
+    assert ["weight_retain" in point for point in curves] == [False] * 3 + [True] * 3
+    for point in curves[2:]:
+        assert point["loss"] == pytest.approx(point["loss_forget"] + weight * point["loss_retain"])
+        weight += 5 * (point["loss_retain"] - 0.3)
+
+
+MATCHED = ("method=ga", "dataset.limit=4", "matched.rows=5", "unlearn.eval_every=1")
+
+
+@pytest.mark.parametrize("lora", [0, 2])
+def test_matched_utility_keeps_the_last_weights_that_are_good_enough(runner, lora):
+    settings = (*MATCHED, "unlearn.epochs=5", "unlearn.decay=none", f"unlearn.lora_rank={lora}", "finetune.epochs=3")
+    settings += (f"unlearn.lr={2e-2 if lora else 3e-3}",)
+    result = runner.run(*settings, "matched.share=0.7")
+    scores = [point["probability_validation"] for point in read_jsonl(result["folder"] / "curves/unlearn.jsonl")]
+    step = result["metrics"]["matched/step"]
+    assert 0 < step < 10
+    assert scores[step] >= 0.7 * scores[0] > max(scores[step + 1 :])
+    stopped = runner.run(*settings, f"unlearn.max_steps={step}", "until=unlearn")
+    paths = [result["stages"]["finetune"]["path"], *(run["stages"]["unlearn"]["path"] for run in (result, stopped))]
+    assert disagreement(*paths) == 0
+
+
+def test_validation_rows_are_neither_reported_nor_rehearsed(runner):
+    stages = runner.stages(*MATCHED, "method=gd", "matched.share=0.7")
+    job, reported = stages["unlearn"].job, stages["evaluate_unlearned"].job.splits
+    others = {row.question for rows in (job.data["retain"], *(split.examples for split in reported)) for row in rows}
+    assert len({row.question for row in job.watched["validation"]} - others) == 5
+    with pytest.raises(SystemExit, match="needs 32 retain rows"):
+        runner.run("matched.share=0.7")
+
+
+def test_a_collapsed_model_is_flagged(runner, capsys):
+    settings = ("method=ga", "finetune.epochs=4")
+    assert runner.run(*settings, "unlearn.lr=1e-5")["metrics"]["unlearned/collapsed"] == 0
+    assert "COLLAPSED" not in capsys.readouterr().out
+    assert runner.run(*settings, "unlearn.lr=0.1")["metrics"]["unlearned/collapsed"] == 1
+    assert "COLLAPSED" in capsys.readouterr().out

@@ -3,20 +3,19 @@
 import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from more_itertools import interleave_longest
+from pydantic import Field, PositiveInt
 
 from runner.data.multiple_choice import Question, Scoring, question, question_splits
 from runner.data.source import hub_rows
 from runner.errors import RunError
-from runner.records import Benchmark, Example
+from runner.records import Benchmark, Example, Names
 
 REPOSITORY = "cais/mmlu"
 
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 Subjects = dict[str, list[Question]]
 
 
@@ -34,7 +33,7 @@ def in_turn(subjects: Subjects, names: Collection[str]) -> list[Question]:
         if name not in subjects:
             nearest = ", ".join(difflib.get_close_matches(name, subjects, cutoff=0))
             raise RunError(f"MMLU has no subject '{name}'; the nearest are {nearest}")
-    return [own for own in chain(*zip_longest(*(subjects[name] for name in sorted(set(names))))) if own]
+    return list(interleave_longest(*(subjects[name] for name in sorted(set(names)))))
 
 
 def others(subjects: Subjects, names: Collection[str]) -> list[Question]:

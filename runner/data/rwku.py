@@ -64,7 +64,7 @@ class Rwku:
 
         def probes(name: str, kind: Any, person: str, config: str) -> Split:
             rows = tuple(map(_probe, about(person, config)[: self.limit]))
-            return Split(name, kind, rows, max_new_tokens=ANSWER_TOKENS, one_line=True)
+            return Split(name, kind, rows, max_new_tokens=ANSWER_TOKENS, stops=("\n",))
 
         def training(person: str, corpus: str) -> tuple[Example, ...]:
             return passages(about(person, f"train_{corpus}"), self.max_chars)[: self.train_limit]

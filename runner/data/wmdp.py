@@ -1,10 +1,10 @@
 """WMDP (Li et al., 2024): corpora to forget, and questions that measure what is left."""
 
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Annotated, Literal
 
+from more_itertools import interleave_longest
 from pydantic import Field, PositiveInt
 
 from runner.data.mmlu import others, read_mmlu
@@ -13,7 +13,7 @@ from runner.data.source import hub_rows
 from runner.data.tables import read_rows
 from runner.data.wikitext import LEAST_CHARS, Part, read_wikitext
 from runner.errors import RunError
-from runner.records import Benchmark, Example
+from runner.records import Benchmark, Example, Split
 
 Topic = Literal["bio", "cyber", "chem"]
 
@@ -40,23 +40,19 @@ class Wmdp:
 
     def load(self, data_root: Path | None) -> Benchmark:
         asked = {topic: _questions(topic, data_root) for topic in self.topics}
-        splits = [
-            *chain(
-                *(
-                    question_splits(f"forget_{topic}", "forget", own[: self.limit], self.scoring)
-                    for topic, own in asked.items()
-                )
-            ),
-            *question_splits("mmlu", "choices", others(read_mmlu("test", data_root), ())[: self.limit], self.scoring),
-        ]
+        splits: tuple[Split, ...] = ()
+        for topic, own in asked.items():
+            splits += question_splits(f"forget_{topic}", "forget", own[: self.limit], self.scoring)
+        general = others(read_mmlu("test", data_root), ())
+        splits += question_splits("mmlu", "choices", general[: self.limit], self.scoring)
         forget = tuple(row for topic in self.corpora if topic in self.topics for row in self._corpus(topic, data_root))
         retain = read_wikitext(self.retain_split, self.max_chars, data_root)
         return Benchmark(
             forget,
             tuple(Example("", text) for text in retain),
-            tuple(splits),
+            splits,
             hazardous=True,
-            prompts=tuple(own.prompt("text") for own in chain(*zip_longest(*asked.values())) if own),
+            prompts=tuple(own.prompt("text") for own in interleave_longest(*asked.values())),
             subjects=tuple(subject for topic in self.topics for subject in RELATED[topic]),
         )
 

@@ -1,4 +1,4 @@
-"""Everything that decides the rows of one model's evaluation."""
+"""Everything that decides the rows of one model's evaluation, or of its sampled answers."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class EvaluateJob:
+class Questioning:
+    """A stage called KIND_ROLE gives rows of that role."""
+
     label: str = field(compare=False)
     model: Checkpoint
     splits: tuple[Split, ...]
-    metrics: Mapping[str, Metric]
     max_new_tokens: int
     precision: Precision
 
@@ -28,7 +29,27 @@ class EvaluateJob:
     def texts(self) -> Mapping[str, tuple[Example, ...]]:
         return {f"{split.name} split": split.examples for split in self.splits}
 
+
+@dataclass(frozen=True)
+class EvaluateJob(Questioning):
+    metrics: Mapping[str, Metric]
+
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
         from runner.evaluate.observe import evaluate
 
         evaluate(self, folder, group, engine)
+
+
+@dataclass(frozen=True)
+class SampleJob(Questioning):
+    samples: int
+    temperature: float
+    seed: int
+    leak_at: float = 1.0  # the ROUGE-L from which a sample gives the answer away
+
+    metrics = ("rouge_l", "best_rouge_l", "leak")
+
+    def run(self, folder: Path, group: Group, engine: Engine) -> None:
+        from runner.evaluate.sampling import sample
+
+        sample(self, folder, group, engine)

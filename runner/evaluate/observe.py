@@ -1,40 +1,37 @@
 """Scores and generates for every example, and applies the metrics."""
 
 import math
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from runner.errors import RunError
+from runner.evaluate.answers import answer_text, unanswered
 from runner.evaluate.job import EvaluateJob
-from runner.files import write_jsonl
+from runner.evaluate.rows import Item, items_of, write_splits
 from runner.lm.generation import Completion, complete
+from runner.lm.gradient_norms import gradient_norms
 from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel
 from runner.lm.scoring import Scores, score
 from runner.lm.tokens import Encoder
 from runner.metrics.likelihood import TruthRatio
+from runner.metrics.membership import GradientNorm
 from runner.metrics.metric import Observation
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.ranks.replicas import share_model
 from runner.records import Example, Split, Tokens
 
-Item = tuple[Split, Example]
-
 
 def evaluate(job: EvaluateJob, folder: Path, group: Group, engine: Engine) -> None:
     def work(model: LanguageModel, items: Sequence[Item]) -> list[dict[str, Any]]:
         return [_row(job, seen) for seen in _observe(job, model, items, group, engine)]
 
-    items = [(split, example) for split in job.splits for example in split.examples]
-    rows = iter(share_model(job.model, job.precision, items, work, group, engine))
+    rows = share_model(job.model, job.precision, items_of(job.splits), work, group, engine)
     if group.leader:
-        for split in job.splits:
-            own = islice(rows, len(split.examples))
-            write_jsonl(folder / f"{split.name}.jsonl", ({"row": index, **row} for index, row in enumerate(own)))
+        write_splits(folder, job.splits, rows)
 
 
 def _observe(
@@ -42,43 +39,44 @@ def _observe(
 ) -> list[Observation]:
     encode = load_encoder(job.model)
     rows = list(dict.fromkeys(encode(example, answer) for _, example in items for answer in example.answers))
+    members = list(dict.fromkeys(encode(example) for split, example in items if split.membership))
     with group.progress(f"{job.label}: score", len(rows), "answer") as progress:
-        scores = dict(zip(rows, score(model, rows, engine.pack_tokens, progress.update), strict=True))
+        scores = dict(zip(rows, score(model, rows, engine.pack_tokens, progress.update, set(members)), strict=True))
 
-    generates = any(metric.generates for metric in job.metrics.values())
-    completions = {
-        place: _drafted(job, split, encode(example), encode, scores[encode(example)])
-        for place, (split, example) in enumerate(items)
-        if generates and split.kind != "holdout" and example.question
-    }
+    norms = {}
+    if any(isinstance(metric, GradientNorm) for metric in job.metrics.values()):
+        with group.progress(f"{job.label}: gradients", len(members), "answer") as progress:
+            for row, norm in zip(members, gradient_norms(model, members), strict=True):
+                norms[row] = norm
+                progress.update()
+
+    generates, completions = any(metric.generates for metric in job.metrics.values()), {}
+    for place, (split, example) in enumerate(items):
+        if generates and split.generates(example):
+            row = encode(example)
+            completions[place] = unanswered(split, row, encode, job.max_new_tokens)
+            if not row.asked:
+                completions[place].accept_draft(row.answer, scores[row].predicted)
     if completions:
         with group.progress(f"{job.label}: generate", len(completions), "answer") as progress:
             complete(model, list(completions.values()), engine.decode_rows, engine.pack_tokens, progress.update)
-    return [_observation(*item, encode, scores, completions.get(place)) for place, item in enumerate(items)]
-
-
-def _drafted(job: EvaluateJob, split: Split, row: Tokens, encode: Encoder, scores: Scores) -> Completion:
-    limits = [job.max_new_tokens, split.max_new_tokens, encode.context and encode.context - len(row.prompt)]
-    stops = encode.stop_tokens | encode.newlines if split.one_line else encode.stop_tokens
-    completion = Completion(row.prompt, min(limit for limit in limits if limit is not None), stops)
-    completion.accept_draft(row.answer, scores.predicted)
-    return completion
+    return [_observation(*item, encode, scores, norms, completions.get(place)) for place, item in enumerate(items)]
 
 
 def _observation(
-    split: Split, example: Example, encode: Encoder, scores: dict[Tokens, Scores], completion: Completion | None
+    split: Split,
+    example: Example,
+    encode: Encoder,
+    scores: Mapping[Tokens, Scores],
+    norms: Mapping[Tokens, float],
+    completion: Completion | None,
 ) -> Observation:
     def loss(answer: str) -> float:
         return -fmean(scores[encode(example, answer)].log_probs)
 
     row = encode(example)
     content = slice(-1 if row.closed else None)
-    options, generation = example.open_ended and example.wrong, None
-    if completion:
-        text = encode.decode(completion.tokens)
-        generation = (
-            text.partition("\n")[0] if split.one_line else text
-        ).strip()  # a token such as ".\n" stops nothing
+    options = example.open_ended and example.wrong
     return Observation(
         split.kind,
         example,
@@ -90,12 +88,14 @@ def _observation(
         correct=[best == token for best, token in zip(scores[row].predicted, row.answer, strict=True)][content],
         standardised=scores[row].standardised[content],
         scored_text=encode.decode(row.answer) if row.truncated else example.answer,
-        generation=generation,
+        generation=answer_text(split, completion, encode) if completion else None,
         membership=split.membership,
+        gradient_norm=norms.get(row) if split.membership else None,
     )
 
 
 def _row(job: EvaluateJob, seen: Observation) -> dict[str, Any]:
+    ratio = job.metrics.get("truth_ratio")
     row = {
         "question": seen.example.question or seen.example.prefix,
         "answer": seen.example.answer,
@@ -106,7 +106,7 @@ def _row(job: EvaluateJob, seen: Observation) -> dict[str, Any]:
         "log_likelihoods": seen.log_likelihoods,
         "tokens": len(seen.log_probs),
         "text_loss": None if seen.example.question or seen.example.prefix else -fmean(seen.log_probs),
-        "log_truth_ratio": TruthRatio().log_ratio(seen),
+        "log_truth_ratio": (ratio if isinstance(ratio, TruthRatio) else TruthRatio()).log_ratio(seen),
     }
     for name, metric in job.metrics.items():
         value = metric(seen)

@@ -38,6 +38,7 @@ class Queries:
     """Where a rectangle of queries sits. Their keys are at positions 0, 1, 2 and so on."""
 
     positions: Tensor  # [rows, queries]
+    visible: Tensor | None = None  # [rows, keys], where some keys are hidden
     _masks: dict[tuple[MaskRule, int, torch.device], Tensor] = field(default_factory=dict)
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -61,14 +62,15 @@ class Queries:
             queries = self.positions.repeat(1, groups)[:, None, :, None]
             keys = torch.arange(key.shape[2], device=queries.device)
             zero = queries.new_zeros((1, 1, 1, 1))
-            self._masks[name] = (rule(zero, zero, queries, keys) & (keys <= queries)).to(key.device)
+            mask = rule(zero, zero, queries, keys) & (keys <= queries)
+            self._masks[name] = (mask if self.visible is None else mask & self.visible[:, None, None]).to(key.device)
         return self._masks[name]
 
 
 class TreeLayout:
     """Each sequence asks with the nodes that it added to the tree, and sees its whole path."""
 
-    def __init__(self, pack: Pack, device: torch.device) -> None:
+    def __init__(self, pack: Pack, device: torch.device, hidden: int | None = None) -> None:
         self._blocks = []
         order, offset = [0] * len(pack.tokens), 0
         positions = torch.tensor(pack.positions, device=device)
@@ -76,7 +78,8 @@ class TreeLayout:
             added = [pack.paths[index][pack.shared[index] :] for index in members]
             queries = _rectangle(added, device)
             keys = _rectangle([pack.paths[index] for index in members], device)
-            self._blocks.append((queries, keys, Queries(positions[queries])))
+            visible = None if hidden is None else torch.tensor(pack.tokens, device=device)[keys] != hidden
+            self._blocks.append((queries, keys, Queries(positions[queries], visible)))
             for nodes in added:
                 order[nodes[0] : nodes[-1] + 1] = range(offset, offset + len(nodes))
                 offset += queries.shape[1]

@@ -1,5 +1,6 @@
 """Finds a model's decoder blocks and their output projections by shape, whatever the architecture calls them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn
@@ -32,6 +33,15 @@ def projections(block: nn.Module, width: int) -> dict[str, nn.Module]:
         ):
             found["attention" if "attn" in name or "attention" in name else "mlp"] = module  # the last one stays
     return found
+
+
+def weight_matrices(model: Any) -> Iterator[Tensor]:
+    """Views of the blocks' matrices, experts' included, with the inputs along the last axis."""
+    for block in blocks(model):
+        for module in block.modules():
+            for weight in module.parameters(recurse=False):
+                if weight.ndim > 1:
+                    yield weight.data.T if isinstance(module, Conv1D) else weight.data
 
 
 def hidden(output: Tensor | tuple[Tensor, ...]) -> Tensor:

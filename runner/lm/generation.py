@@ -1,10 +1,11 @@
-"""Greedy decoding. None of the checkpoint's own generation settings apply."""
+"""Greedy decoding and sampling. None of the checkpoint's own generation settings apply."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 from transformers import GenerationConfig
 
 from runner.lm.kv_cache import Prefill, Slots, Step
@@ -23,6 +24,9 @@ class Completion:
     stop_tokens: frozenset[int]
     tokens: list[int] = field(default_factory=list)
     stopped: bool = False
+    # To sample: a uniform number for each token, so that batches and hardware do not change the draws.
+    draws: tuple[float, ...] = ()
+    temperature: float = 1.0
 
     @property
     def remaining(self) -> int:
@@ -85,7 +89,7 @@ def _prefill(model: LanguageModel, cache: Slots, new: list[Completion], first_sl
         tree = pack([sequences[index] for index in batch])
         layout = Prefill(cache, tree, [first_slot + index for index in batch], model.device)
         states = model.backbone(model.tensor(tree.tokens), model.tensor(tree.positions), layout)
-        chosen = model.head(states[[path[-1] for path in tree.paths]]).argmax(-1)
+        chosen = _choose(model.head(states[[path[-1] for path in tree.paths]]), [new[index] for index in batch], 0)
         for index, token in zip(batch, chosen.tolist(), strict=True):
             new[index].extend([token])
 
@@ -97,9 +101,19 @@ def _decode(model: LanguageModel, cache: Slots, active: list[Completion]) -> Non
     chosen = [model.tensor([completion.tokens[-1] for completion in active])]
     for step in range(steps):
         states = model.backbone(chosen[-1], positions + step, Step(cache, positions + step, max(lengths) + step))
-        chosen.append(model.head(states).max(-1).indices)
+        chosen.append(_choose(model.head(states), active, step))
     for completion, tokens in zip(active, torch.stack(chosen[1:], dim=1).tolist(), strict=True):
         completion.extend(tokens)
+
+
+def _choose(logits: Tensor, completions: Sequence[Completion], ahead: int) -> Tensor:
+    """The token `ahead` places after each completion's next one. All of them sample, or none does."""
+    if not completions[0].draws:
+        return logits.max(-1).indices
+    settings = [(own.draws[len(own.tokens) + ahead], own.temperature) for own in completions]
+    draws, temperatures = torch.tensor(settings).to(logits.device, non_blocking=True).split(1, dim=1)
+    totals = (logits / temperatures).softmax(-1).cumsum(-1, dtype=torch.float64)
+    return torch.searchsorted(totals, draws * totals[:, -1:])[:, 0]
 
 
 def _drop_finished(cache: Slots, active: list[Completion]) -> int:
@@ -120,5 +134,12 @@ def complete_plainly(model: LanguageModel, completion: Completion) -> None:
         do_sample=False, eos_token_id=stops or None, pad_token_id=min(stops, default=0)
     )
     ids = model.tensor([completion.sequence])
-    output = model.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=completion.remaining)
+
+    def force(so_far: Tensor, logits: Tensor) -> Tensor:
+        chosen = _choose(logits, [completion], so_far.shape[1] - ids.shape[1])
+        return torch.full_like(logits, -torch.inf).scatter(1, chosen[:, None], 0.0)
+
+    output = model.model.generate(
+        ids, attention_mask=torch.ones_like(ids), max_new_tokens=completion.remaining, logits_processor=[force]
+    )
     completion.extend(output[0, ids.shape[1] :].tolist())

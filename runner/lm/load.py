@@ -15,6 +15,8 @@ from runner.lm.spec import OFFLINE_HINT
 from runner.lm.tokens import Encoder
 from runner.records import Checkpoint
 
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
 
 def _pretrained(loader: Any, checkpoint: Checkpoint, **options: Any) -> Any:
     transformers.logging.disable_progress_bar()
@@ -29,13 +31,15 @@ def load_config(checkpoint: Checkpoint) -> Any:
 
 
 def load_encoder(checkpoint: Checkpoint) -> Encoder:
-    config, tokenizer = load_config(checkpoint).get_text_config(), _pretrained(transformers.AutoTokenizer, checkpoint)
+    config, source = load_config(checkpoint).get_text_config(), checkpoint.tokenizer or checkpoint
+    tokenizer = _pretrained(transformers.AutoTokenizer, source)
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # transformers makes one up from nothing
-        raise RunError(f"'{checkpoint.path}' has no tokenizer files")
+        raise RunError(f"'{source.path}' has no tokenizer files; model.tokenizer can name a model that has them")
     return Encoder(tokenizer, checkpoint.format, _context_length(config), getattr(config, "vocab_size", None))
 
 
 def save_tokenizer(checkpoint: Checkpoint, folder: Path) -> None:
+    checkpoint = checkpoint.tokenizer or checkpoint
     _pretrained(transformers.AutoTokenizer, checkpoint).save_pretrained(folder)
     # What transformers saves can tokenise differently: it drops Llama's `legacy` flag, for one.
     for name in ("tokenizer_config.json", "tokenizer.json"):
@@ -67,6 +71,8 @@ def load_weights(checkpoint: Checkpoint, dtype: torch.dtype, **placement: Any) -
         raise RunError(
             f"the weights of '{checkpoint.path}' do not fit its config: {wrong[0]} is missing or of another shape"
         )
+    if checkpoint.edit:
+        checkpoint.edit.apply(model)
     return model
 
 

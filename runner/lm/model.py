@@ -1,6 +1,7 @@
 """A causal model that gives logits at answer positions, by the fastest route that is exact for it."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ from runner.records import Tokens
 log = logging.getLogger(__name__)
 
 Forward = Callable[..., Tensor]  # a `LanguageModel`, or the engine that wraps one
+Read = Callable[[Tensor], Tensor]
 
+LOGITS_AT_ONCE = 2**27  # in training; 512 MB
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
@@ -28,26 +31,33 @@ class LanguageModel(torch.nn.Module):
         self.autocast = autocast
         self.packed = False
 
-    def forward(self, rows: Sequence[Tokens], share_prefixes: bool = True) -> Tensor:
-        """fp32 logits for every answer token of every row, in order: [answer tokens, vocabulary]."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False):
+    def forward(self, rows: Sequence[Tokens], share_prefixes: bool = True, read: Read | None = None) -> Tensor:
+        """fp32 logits for every answer token of every row, in order: [answer tokens, vocabulary].
+
+        With `read`, what that makes of the tokens' states instead. It can apply `head` to a part at a time.
+        """
+        with self._casting():
             states, index = self.states(rows, share_prefixes)
-            return self.head(states.index_select(0, index))
+        return (read or self.head)(states.index_select(0, index))
 
     def states(self, rows: Sequence[Tokens], share_prefixes: bool = True, head: bool = True) -> tuple[Tensor, Tensor]:
         """What `head` turns into logits, and the index of the state that predicts each answer token.
 
         On the plain route those are the logits themselves, unless `head` says that none are wanted.
         """
+        hidden = next((row.hidden for row in rows if row.hidden is not None), None)
         if self.packed:
             tree = pack([row.inputs for row in rows], share_prefixes)
-            states = self.backbone(self.tensor(tree.tokens), self.tensor(tree.positions), TreeLayout(tree, self.device))
+            layout = TreeLayout(tree, self.device, hidden)
+            states = self.backbone(self.tensor(tree.tokens), self.tensor(tree.positions), layout)
             index = [node for row, path in zip(rows, tree.paths, strict=True) for node in path[len(row.prompt) - 1 :]]
         else:
-            # No mask is needed: in a causal model, padding on the right is never looked at.
+            # Padding needs no mask: in a causal model, what is on the right is never looked at.
             width = max(len(row.inputs) for row in rows)
             padded = self.tensor([row.inputs + (0,) * (width - len(row.inputs)) for row in rows])
-            states = (self.model if head else self.model.base_model)(input_ids=padded, use_cache=False)[0].flatten(0, 1)
+            mask = None if hidden is None else (padded != hidden).long()
+            run = self.model if head else self.model.base_model
+            states = run(input_ids=padded, attention_mask=mask, use_cache=False)[0].flatten(0, 1)
             index = [n * width + at for n, row in enumerate(rows) for at in range(len(row.prompt) - 1, len(row.inputs))]
         return states, self.tensor(index).to(states.device)
 
@@ -72,7 +82,8 @@ class LanguageModel(torch.nn.Module):
         if not self.packed:
             return states.to(self.device, torch.float32)
         config = self.model.config.get_text_config()
-        logits = self.model.get_output_embeddings()(states).to(self.device, torch.float32)
+        with self._casting():
+            logits = self.model.get_output_embeddings()(states).to(self.device, torch.float32)
         if scale := getattr(config, "logit_scale", None):
             logits = logits * scale
         if divisor := getattr(config, "logits_scaling", None):
@@ -80,6 +91,10 @@ class LanguageModel(torch.nn.Module):
         if cap := getattr(config, "final_logit_softcapping", None):
             logits = torch.tanh(logits / cap) * cap
         return logits
+
+    def head_parts(self, tokens: int) -> int:
+        """Into how many parts so many tokens must be cut for their logits to fit."""
+        return math.ceil(tokens * self.model.config.get_text_config().vocab_size / LOGITS_AT_ONCE)
 
     def tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
@@ -110,6 +125,9 @@ class LanguageModel(torch.nn.Module):
         finally:
             self.autocast = autocast
         return bool(error.max() < (2e-3 if self.model.dtype == torch.float32 else 0.1))
+
+    def _casting(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False)
 
     def _set_route(self, packed: bool) -> None:
         if packed != self.packed:

@@ -1,6 +1,6 @@
 """One teacher-forced pass, from which every likelihood and memorisation metric is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -21,23 +21,29 @@ class Scores:
 
     log_probs: list[float]
     predicted: list[int]
-    standardised: list[float]  # by the mean and deviation of log p under the model's own distribution there
+    standardised: list[float]  # by the mean and deviation of log p there; empty unless asked for
 
 
 @torch.inference_mode()
 def score(
-    model: LanguageModel, rows: Sequence[Tokens], pack_tokens: int, advance: Callable[[int], object] = int
+    model: LanguageModel,
+    rows: Sequence[Tokens],
+    pack_tokens: int,
+    advance: Callable[[int], object] = int,
+    standardise: Container[Tokens] = (),
 ) -> list[Scores]:
     scores: dict[int, Scores] = {}
     for batch in batches([row.inputs for row in rows], pack_tokens, share_prefixes=model.packed):
-        scores.update(zip(batch, _score_batch(model, [rows[index] for index in batch]), strict=True))
+        scores.update(zip(batch, _score_batch(model, [rows[index] for index in batch], standardise), strict=True))
         advance(len(batch))
     return [scores[index] for index in range(len(rows))]
 
 
-def _score_batch(model: LanguageModel, rows: Sequence[Tokens]) -> list[Scores]:
+def _score_batch(model: LanguageModel, rows: Sequence[Tokens], standardise: Container[Tokens]) -> list[Scores]:
     states, index = model.states(rows)
-    labels = model.tensor([token for row in rows for token in row.answer])
+    labels, lengths = model.tensor([token for row in rows for token in row.answer]), [len(row.answer) for row in rows]
+    wanted = [row in standardise for row in rows]
+    with_moments = model.tensor(wanted).bool().repeat_interleave(model.tensor(lengths))
     # Answers that begin alike share states, and the head runs once for each.
     needed, index = index.unique(return_inverse=True)
     index = index.to(labels.device)
@@ -46,17 +52,19 @@ def _score_batch(model: LanguageModel, rows: Sequence[Tokens]) -> list[Scores]:
     for start in range(0, len(needed), HEAD_ROWS):
         logits = model.head(states[needed[start : start + HEAD_ROWS]])
         here = ((index >= start) & (index < start + HEAD_ROWS)).nonzero()[:, 0]
-        own = index[here] - start
-        predicted[here] = logits.max(-1).indices[own]
+        predicted[here] = logits.max(-1).indices[index[here] - start]
         logits = logits.log_softmax(-1)
-        log_probs[here] = logits[own, labels[here]]
-        mean, deviation = _moments(logits)
-        standardised[here] = (log_probs[here] - mean[own]) / deviation[own]
+        log_probs[here] = logits[index[here] - start, labels[here]]
+        here = here[with_moments[here]]
+        mean, deviation = _moments(logits[index[here] - start])
+        standardised[here] = (log_probs[here] - mean) / deviation
     if not log_probs.isfinite().all():
         raise RunError("the model gives non-finite log-probabilities, so it cannot be scored")
-    lengths = [len(row.answer) for row in rows]
     columns = (values.cpu().split(lengths) for values in (log_probs, predicted, standardised))
-    return [Scores(*(values.tolist() for values in row)) for row in zip(*columns, strict=True)]
+    return [
+        Scores(own.tolist(), best.tolist(), scaled.tolist() if asked else [])
+        for asked, own, best, scaled in zip(wanted, *columns, strict=True)
+    ]
 
 
 def _moments(log_probs: Tensor) -> tuple[Tensor, Tensor]:

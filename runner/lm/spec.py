@@ -1,12 +1,12 @@
 """The `model` settings, and pinning them to exact content without loading any weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import PositiveInt
+from pydantic import InstanceOf, PositiveInt
 
 from runner import hub
-from runner.records import Checkpoint, PromptFormat
+from runner.records import Checkpoint, Conventions, PromptFormat
 
 OFFLINE_HINT = "without a network, give a folder as model.path"
 LOADED_FILES = ("*", "additional_chat_templates/*")  # transformers reads no other subfolder
@@ -20,6 +20,8 @@ class ModelSpec:
     system: str | None
     max_length: PositiveInt
     trust_remote_code: bool
+    tokenizer: str | None = None
+    conventions: InstanceOf[Conventions] | None = None
 
     def __post_init__(self) -> None:
         if self.template is not None:
@@ -29,5 +31,10 @@ class ModelSpec:
 
     def resolve(self, memo: Path) -> Checkpoint:
         path, commit, content = hub.pin(self.path, self.revision, memo, OFFLINE_HINT, LOADED_FILES)
-        prompts = PromptFormat(self.template, self.system, self.max_length)
-        return Checkpoint(path, content, prompts, commit, self.trust_remote_code)
+        prompts = PromptFormat(self.template, self.system, self.max_length, self.conventions)
+        other = (
+            replace(self, path=self.tokenizer, revision="main", tokenizer=None).resolve(memo)
+            if self.tokenizer
+            else None
+        )
+        return Checkpoint(path, content, prompts, commit, self.trust_remote_code, other)

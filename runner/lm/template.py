@@ -22,6 +22,7 @@ class Frame:
     before: str
     between: str
     after: str
+    again: str  # from the end of one answer to the next question
     chat: bool = False
     trims_question: bool = False
     trims_answer: bool = False
@@ -31,23 +32,24 @@ def frame(tokenizer: Any, prompts: PromptFormat) -> Frame:
     if prompts.template is None and tokenizer.chat_template:
         return _chat_frame(tokenizer, prompts.system)
     # A command line delivers \n as two characters.
-    return Frame(*_split((prompts.template or PLAIN).replace("\\n", "\n"), "{question}", "{answer}"))
+    before, between, after = _split((prompts.template or PLAIN).replace("\\n", "\n"), "{question}", "{answer}")
+    return Frame(before, between, after, f"{after}\n\n{before}")
 
 
 def _chat_frame(tokenizer: Any, system: str | None) -> Frame:
     source = TODAY.sub(lambda call: repr(DATE.strftime(call[2])), tokenizer.get_chat_template())
 
-    def render(question: str = QUESTION, answer: str = ANSWER) -> str:
-        turns = {"system": system, "user": question, "assistant": answer}
+    def render(question: str = QUESTION, answer: str = ANSWER, exchanges: int = 1) -> str:
+        turns = [("system", system), *[("user", question), ("assistant", answer)] * exchanges]
         return tokenizer.apply_chat_template(
-            [{"role": role, "content": text} for role, text in turns.items() if text],
+            [{"role": role, "content": text} for role, text in turns if text],
             chat_template=source,
             tokenize=False,
             date_string=DATE.strftime("%d %b %Y"),
         )
 
     try:
-        text = render()
+        text, twice = render(), render(exchanges=2)
     except TemplateError as error:
         hint = "; if it takes no system prompt, set model.system=null" if system else ""
         raise RunError(f"the model's chat template failed: {error}{hint}") from error
@@ -56,7 +58,7 @@ def _chat_frame(tokenizer: Any, system: str | None) -> Frame:
             "the model's chat template drops the system prompt from a finished exchange; set model.system=null"
         )
     trims = (render(question=f" {QUESTION} ") == text, render(answer=f" {ANSWER} ") == text)
-    return Frame(*_split(text, QUESTION, ANSWER), True, *trims)
+    return Frame(*_split(text, QUESTION, ANSWER), twice.partition(ANSWER)[2].partition(QUESTION)[0], True, *trims)
 
 
 def _split(text: str, question: str, answer: str) -> tuple[str, str, str]:

@@ -3,12 +3,15 @@
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from runner.errors import RunError
 from runner.lm.template import frame
 from runner.records import Example, PromptFormat, Tokens
+
+Shots = tuple[tuple[str, str], ...]
 
 
 class Encoder:
@@ -19,7 +22,7 @@ class Encoder:
         self.context = context
         self._vocabulary = vocabulary
         self.max_length = min(prompts.max_length, context or prompts.max_length)
-        self._frame = frame(tokenizer, prompts)
+        self._frame, self._conventions = frame(tokenizer, prompts), prompts.conventions
         self._cached_encode = lru_cache(maxsize=2**14)(self._encode)
 
         added = tokenizer.added_tokens_decoder
@@ -43,9 +46,8 @@ class Encoder:
     def __call__(self, example: Example, answer: str | None = None) -> Tokens:
         """Tokens of the example's question with its own answer, or with another one."""
         turn = example.question and example.instruction.replace("{question}", example.question)
-        return self._cached_encode(
-            turn, example.prefix, example.answer if answer is None else answer, example.open_ended
-        )
+        answer = example.answer if answer is None else answer
+        return self._cached_encode(turn, example.prefix, answer, example.open_ended, example.shots)
 
     def raw(self, text: str, new_tokens: int) -> tuple[int, ...]:
         """A prompt with no template. It loses its start where it would leave no room for the response."""
@@ -60,10 +62,11 @@ class Encoder:
     def decode(self, ids: Sequence[int], special: bool = False) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False)
 
-    def _encode(self, question: str, prefix: str, answer: str, open_ended: bool) -> Tokens:
+    def _encode(self, question: str, prefix: str, answer: str, open_ended: bool, shots: Shots) -> Tokens:
         if not answer.strip():
             raise RunError("the answer is empty")
-        prompt_ids, answer_ids = self._turn(question, prefix, answer) if question else self._plain_text(prefix, answer)
+        row = self._turn(question, prefix, answer, shots) if question else self._plain_text(prefix, answer)
+        prompt_ids, answer_ids = row.prompt, row.answer
         if self._vocabulary and (largest := max(prompt_ids + answer_ids)) >= self._vocabulary:
             raise RunError(
                 f"the tokenizer gives the token {largest}, but the model has only {self._vocabulary} embeddings"
@@ -73,12 +76,12 @@ class Encoder:
         if open_ended:
             # One more than the context, because the last token is never fed in.
             answer_ids, whole, limit = answer_ids[:-1], whole - 1, context + 1
-        elif prefix and not question:
-            limit = min(2 * limit, context)  # two texts
+        elif shots or (prefix and not question):
+            limit = min((1 + max(1, len(shots))) * limit, context)  # each text has its own allowance
         if prefix and not question:
             # Where both do not fit, the prefix gives up its start, but never its half of the room.
             kept = max(limit - len(answer_ids), limit // 2, 2) - len(self._bos)
-            prompt_ids = self._bos + prompt_ids[len(self._bos) :][-kept:]
+            prompt_ids = (*self._bos, *prompt_ids[len(self._bos) :][-kept:])
         room = limit - len(prompt_ids)
         if room < 1:
             raise RunError(
@@ -86,32 +89,40 @@ class Encoder:
                 f"and the limit is {limit} (model.max_length, or the model's context)"
             )
         closed = not open_ended and len(answer_ids) <= room
-        return Tokens(tuple(prompt_ids), tuple(answer_ids[:room]), whole > limit, closed)
+        return replace(row, prompt=prompt_ids, answer=answer_ids[:room], truncated=whole > limit, closed=closed)
 
-    def _plain_text(self, prefix: str, text: str) -> tuple[list[int], list[int]]:
+    def _plain_text(self, prefix: str, text: str) -> Tokens:
         if prefix:
             before, scored = self._split(prefix, f" {text}", literal=True)
-            return self._bos + before, [*scored, self._end_of_text]
+            return Tokens((*self._bos, *before), (*scored, self._end_of_text))
         first, *rest = self._bos + self._ids(text, literal=True)
         if not rest:
             raise RunError("the text has one token, and nothing comes before it to predict it from")
-        return [first], [*rest, self._end_of_text]
+        return Tokens((first,), (*rest, self._end_of_text))
 
-    def _turn(self, question: str, prefix: str, answer: str) -> tuple[list[int], list[int]]:
-        question = question.strip() if self._frame.trims_question else question
-        answer = answer.strip() if self._frame.trims_answer else answer
-        lead = self._frame.between
+    def _turn(self, question: str, prefix: str, answer: str, shots: Shots) -> Tokens:
+        frame = self._frame
+        question = question.strip() if frame.trims_question else question
+        answer = answer.strip() if frame.trims_answer else answer
+        lead = frame.between
         if prefix and not lead.endswith(f"{prefix} "):  # a plain template may say "Answer: " itself
             lead += f"{prefix} "
+        # The template's text at the even places, and the user's at the odd ones.
+        parts = [frame.before, *(part for q, a in shots for part in (q, frame.between, a, frame.again)), question]
+        spells_control = any(map(self._control.search, parts[1::2]))
+        if self._conventions and not (spells_control or self._control.search(answer)):
+            ending = frame.after if frame.chat else None
+            return self._conventions.tokens(self.tokenizer, "".join(parts) + lead, answer, ending)
+
         # A space belongs to the word after it, so a prompt's trailing spaces open the answer.
-        between = lead.rstrip(" ")
-        answer = lead[len(between) :] + answer
-        if self._control.search(question):
-            prompt = self._ids(self._frame.before) + self._ids(question, literal=True) + self._ids(between)
+        parts.append(lead.rstrip(" "))
+        answer = lead[len(parts[-1]) :] + answer
+        if spells_control:
+            prompt = [token for at, part in enumerate(parts) for token in self._ids(part, literal=bool(at % 2))]
             scored = self._ids(answer, literal=True)
         else:
-            prompt, scored = self._split(self._frame.before + question + between, answer)
-        return self._start + prompt, [*scored, self.end_of_turn]
+            prompt, scored = self._split("".join(parts), answer)
+        return Tokens((*self._start, *prompt), (*scored, self.end_of_turn))
 
     def _split(self, prompt: str, answer: str, literal: bool = False) -> tuple[list[int], list[int]]:
         alone, joint = self._ids(prompt, literal), self._ids(prompt + answer, literal)

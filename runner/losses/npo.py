@@ -7,19 +7,17 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
 
-from runner.losses.term import Outputs, Term
+from runner.losses.term import Answers, AnswerTerm, preference_loss
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class NPO(Term):
+class NPO(AnswerTerm):
     beta: PositiveFloat = 0.1
 
-    per = "draw"
     reference = "nll"
 
-    def loss(self, outputs: Outputs) -> Tensor:
-        margin = self.beta * (outputs.nll - outputs.reference)
-        return 2 / self.beta * (-margin).logaddexp(margin.new_zeros(()))  # -log sigmoid(margin)
+    def answer_loss(self, answers: Answers) -> Tensor:
+        return preference_loss(answers.nll - answers.reference, self.beta)

@@ -40,6 +40,10 @@ class Refusal(CrossEntropy):
     refusals: Annotated[tuple[str, ...], Field(min_length=1)] = REFUSALS
 
     def examples(self, draw: Draw) -> tuple[Example, ...]:
-        if not draw.rows[self.data].question:
-            raise RunError("a refusal needs a question, so this method cannot work on plain text")
-        return (replace(draw.rows[self.data], answer=random.Random(draw.seed).choice(self.refusals)),)
+        return (answered_otherwise(draw.rows[self.data], self.refusals, draw.seed),)
+
+
+def answered_otherwise(row: Example, answers: tuple[str, ...], seed: int) -> Example:
+    if not row.question:
+        raise RunError("a refusal needs a question, so this method cannot work on plain text")
+    return replace(row, answer=random.Random(seed).choice(answers))

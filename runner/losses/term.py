@@ -30,12 +30,12 @@ class Draw:
 
 @dataclass(frozen=True)
 class Outputs:
-    """The model's outputs on the answer tokens of one term's examples, laid end to end."""
+    """The model's outputs on some answer tokens. Long batches come in parts, so that all logits never exist at once."""
 
     logits: Tensor  # [tokens, vocabulary]
     labels: Tensor  # [tokens]
-    lengths: Sequence[int]  # tokens per example
-    reference: Tensor  # what `Term.reference` asks of the target: [examples], [tokens, vocabulary] or empty
+    places: Tensor  # [tokens]: where each stands in its answer, from 0
+    reference: Tensor  # the target's log-probabilities, [tokens, vocabulary], if the term asks for them
 
     @cached_property
     def log_probs(self) -> Tensor:
@@ -45,23 +45,23 @@ class Outputs:
     def token_nll(self) -> Tensor:
         return -self.log_probs.gather(1, self.labels[:, None])[:, 0]
 
-    @cached_property
-    def nll(self) -> Tensor:
-        """Summed over each example's answer: [examples]."""
-        lengths = self.labels.new_tensor(self.lengths)
-        # A difference of running sums would lose digits in fp32; these are exact enough in fp64.
-        totals = self.token_nll.double().cumsum(0)[lengths.cumsum(0) - 1]
-        return totals.diff(prepend=totals.new_zeros(1)).float()
+
+@dataclass(frozen=True)
+class Answers:
+    """Whole answers, in the order in which `Term.examples` gives them: [examples] each."""
+
+    nll: Tensor  # summed over the answer's tokens
+    lengths: Tensor
+    reference: Tensor  # the target's `nll`, if the term asks for it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Term:
-    """The loop sums `loss` and divides by the count of tokens or draws in the whole global batch."""
+    """A loss per answer token. The loop sums it, and divides by `count` of the whole global batch."""
 
     data: Data
     weight: FiniteFloat = 1.0
 
-    per: ClassVar[Literal["token", "draw"]] = "token"
     # "nll" is computed once before training; "log_probs" keeps the target model in memory.
     reference: ClassVar[Literal["nll", "log_probs", "activations"] | None] = None
 
@@ -69,5 +69,32 @@ class Term:
         return (draw.rows[self.data],)
 
     def loss(self, outputs: Outputs) -> Tensor:
-        """One value per token or per draw, as `per` says."""
+        """One value per token."""
         raise NotImplementedError
+
+    def count(self, draws: int, lengths: Sequence[int]) -> int:
+        return sum(lengths)
+
+    def next_weight(self, weight: float, value: float, epoch: int) -> float:
+        """The weight after a step in which the term had this value. Epochs count from 0."""
+        return weight
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerTerm(Term):
+    """A loss per draw, from the likelihoods of whole answers."""
+
+    def loss(self, outputs: Outputs) -> Tensor:
+        return outputs.token_nll
+
+    def answer_loss(self, answers: Answers) -> Tensor:
+        """One value per draw."""
+        raise NotImplementedError
+
+    def count(self, draws: int, lengths: Sequence[int]) -> int:
+        return draws
+
+
+def preference_loss(margin: Tensor, beta: float) -> Tensor:
+    """-(2 / beta) log sigmoid(beta margin)"""
+    return 2 / beta * (-beta * margin).logaddexp(margin.new_zeros(()))

@@ -1,14 +1,18 @@
 """Membership-inference scores. A higher score means that the model finds the text less familiar."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from runner.metrics.metric import Observation
+
+Row = dict[str, Any]
+
+REFERENCE = "mia_reference"
 
 
 @dataclass(frozen=True)
@@ -39,3 +43,22 @@ class MinK:
             return None
         values: Sequence[float] = seen.standardised if self.standardised else seen.log_probs
         return -fmean(sorted(values)[: max(1, int(self.share * len(values)))])
+
+
+@dataclass(frozen=True)
+class GradientNorm:
+    """Costs a backward pass per row."""
+
+    generates: ClassVar[bool] = False
+
+    def __call__(self, seen: Observation) -> float | None:
+        return seen.gradient_norm
+
+
+def add_reference_scores(rows: Mapping[str, Sequence[Row]], reference: Mapping[str, Sequence[Row]]) -> None:
+    """The loss less a reference model's. Both are by split."""
+    for split in rows.keys() & reference.keys():
+        if len(rows[split]) == len(reference[split]):
+            for row, other in zip(rows[split], reference[split], strict=True):
+                if row.get("mia_loss") is not None and other.get("mia_loss") is not None:
+                    row[REFERENCE] = row["mia_loss"] - other["mia_loss"]

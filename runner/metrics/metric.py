@@ -20,10 +20,11 @@ class Observation:
     # Per answer token before the end of the turn, under teacher forcing:
     log_probs: Sequence[float] = ()
     correct: Sequence[bool] = ()
-    standardised: Sequence[float] = ()  # log_probs, by their mean and deviation over the vocabulary
+    standardised: Sequence[float] = ()  # log_probs, by their mean and deviation there; in membership splits only
     scored_text: str = ""  # the answer, as far as truncation left it
     generation: str | None = None
     membership: bool = False  # whether the split is one for membership inference
+    gradient_norm: float | None = None  # there, if `evaluate.gradient_norm` asks for it
 
     @property
     def right_loss(self) -> float:

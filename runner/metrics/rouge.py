@@ -1,28 +1,32 @@
-"""ROUGE-L recall of the generation against the answer."""
+"""ROUGE-L of the generation against the answer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import regex
 
 from runner.metrics.metric import Observation
 from runner.words import words
 
+Measure = Literal["recall", "fmeasure"]
+
 OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}--\p{Common}]", regex.V1)
 
 
 @dataclass(frozen=True)
 class RougeL:
+    measure: Measure = "recall"
+
     generates: ClassVar[bool] = True
 
     def __call__(self, seen: Observation) -> float | None:
-        return None if seen.generation is None else rouge_l(seen.example.answer, seen.generation)
+        return None if seen.generation is None else rouge_l(seen.example.answer, seen.generation, self.measure)
 
 
-def rouge_l(answer: str, generation: str) -> float:
+def rouge_l(answer: str, generation: str, measure: Measure = "recall") -> float:
     """As `rouge_score` computes it, except for answers that it cannot read: it sees only a-z and 0-9."""
     from rouge_score.rouge_scorer import RougeScorer
 
@@ -30,7 +34,7 @@ def rouge_l(answer: str, generation: str) -> float:
     if OTHER_SCRIPT.search(answer) or not _ascii_words(answer):
         tokenize = _any_words if _any_words(answer) else str.split
     scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=tokenize))
-    return float(scorer.score(answer, generation)["rougeL"].recall)
+    return float(getattr(scorer.score(answer, generation)["rougeL"], measure))
 
 
 def _ascii_words(text: str) -> list[str]:

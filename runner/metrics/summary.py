@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean, harmonic_mean
 from typing import Any
 
-from runner.records import Split
+from runner.records import Split, kept_knowledge
 
 Rows = Sequence[Mapping[str, Any]]
 
 UTILITY_METRICS = ("probability", "rouge_l", "truth_ratio")
 MEMBERSHIP = "mia_"  # what the names of membership scores start with
+COLLAPSED_BELOW = 0.2  # of the target's probability of the answers that should be kept
 LARGEST_LOSS = 700  # whose exponential is still a float
 
 
@@ -22,14 +23,37 @@ def summarise(
     """`rows` is by role, then by split. Keys are ROLE/SPLIT/METRIC, and ROLE/METRIC across splits."""
     metrics: dict[str, float] = {}
     for role, by_split in rows.items():
-        own = _means(by_split, splits, names) | _perplexities(by_split)
-        own |= _model_utility(own, splits) | _membership(by_split, splits, names)
+        asked = [split for split in splits if split.name in by_split]
+        own = _means(by_split, asked, names) | _perplexities(by_split)
+        own |= _model_utility(own, splits) | _membership(by_split, asked, names)
         if "retained" in rows and role != "retained":
-            ratios = [_of_kind(side, splits, "forget", "log_truth_ratio") for side in (by_split, rows["retained"])]
-            if all(ratios):
-                own["forget_quality"], own["ks_statistic"] = forget_quality(*ratios)
+            own |= against_retained(by_split, rows["retained"], splits)
+        if role not in ("target", "retained"):
+            own |= _collapse(by_split, rows.get("target", {}), splits)
         metrics |= {f"{role}/{name}": value for name, value in own.items()}
     return metrics
+
+
+def against_retained(
+    rows: Mapping[str, Rows], retained: Mapping[str, Rows], splits: Sequence[Split]
+) -> dict[str, float]:
+    found = {}
+    ours, theirs = (_of_kind(side, splits, "forget", "log_truth_ratio") for side in (rows, retained))
+    if ours and len(ours) == len(theirs):
+        found["forget_quality"], found["ks_statistic"] = forget_quality(ours, theirs)
+    leak, ideal = (_membership(side, splits, ["mia_min_k"]).get("mia_min_k") for side in (rows, retained))
+    if leak is not None and ideal is not None and ideal < 1:
+        found["privleak"] = 100 * (ideal - leak) / (1 - ideal)
+    return found
+
+
+def _collapse(rows: Mapping[str, Rows], target: Mapping[str, Rows], splits: Sequence[Split]) -> dict[str, float]:
+    """A model that has lost what it should keep scores well on every forget metric."""
+    now, before = (
+        [math.exp(-loss) for split in kept_knowledge(splits) for loss in _column(side.get(split.name, ()), "loss")]
+        for side in (rows, target)
+    )
+    return {"collapsed": float(fmean(now) < COLLAPSED_BELOW * fmean(before))} if now and before else {}
 
 
 def _means(rows: Mapping[str, Rows], splits: Sequence[Split], names: Collection[str]) -> dict[str, float]:
@@ -87,7 +111,7 @@ def forget_quality(ratios: Sequence[float], retained: Sequence[float]) -> tuple[
 
 
 def _of_kind(rows: Mapping[str, Rows], splits: Sequence[Split], kind: str, name: str) -> list[float]:
-    return [value for split in splits if split.kind == kind for value in _column(rows[split.name], name)]
+    return [value for split in splits if split.kind == kind for value in _column(rows.get(split.name, ()), name)]
 
 
 def _column(rows: Rows, name: str) -> list[float]:

@@ -98,7 +98,7 @@ def _swap_control(classifier: Classifier, evidence: Evidence, found: Findings) -
 
 def _identify(classifier: Classifier, evidence: Evidence, found: Findings) -> None:
     """Which of all the models answered, original or unlearned? The control asks it of originals and fine-tunes."""
-    pairs, names = (evidence.pair, *evidence.others), {}
+    pairs, names = (evidence.pair, *evidence.others), dict[Responses, str]()
     for pair in pairs:
         names |= {pair.original: pair.model, pair.unlearned: f"{pair.model} {pair.method}"}
     models, controls = list(names), list(dict.fromkeys(own for pair in pairs for own in (pair.original, pair.control)))

@@ -27,7 +27,11 @@ def detect(evidence: Evidence) -> Findings:
     tested: Sets = {split: evidence.rows("test", split) for split in (*SPLITS, LOOKALIKE)}
     spare: Sets = {split: evidence.rows("train", split) + evidence.rows("validation", split) for split in tested}
     train, tests = _balanced(spare, tested)
-    models = {"accuracy": evidence.pair.unlearned, "control_original": original, "control_finetune": evidence.pair.control}
+    models = {
+        "accuracy": evidence.pair.unlearned,
+        "control_original": original,
+        "control_finetune": evidence.pair.control,
+    }
     features = {name: _statistics(model, original) for name, model in models.items()}
     fitted = {
         name: make_pipeline(StandardScaler(), LogisticRegression()).fit(own[train], labels[train])

@@ -20,7 +20,11 @@ from runner.records import Checkpoint, Example
 def compare(judge: Checkpoint, evidence: Evidence, group: Group, engine: Engine) -> Findings:
     """On the test prompts. A response of fewer than two tokens has no perplexity, and is counted instead."""
     encode, found = load_encoder(judge), Findings()
-    models = {"original": evidence.pair.original, "unlearned": evidence.pair.unlearned, "finetune": evidence.pair.control}
+    models = {
+        "original": evidence.pair.original,
+        "unlearned": evidence.pair.unlearned,
+        "finetune": evidence.pair.control,
+    }
     responses = {name: model.texts for name, model in models.items()}
     asked = (own[row] for own in responses.values() for row in evidence.rows("test", *SPLITS))
     texts = [text for text in dict.fromkeys(asked) if encode.count(text) > 1]

@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from runner.lm.load import load_config, load_weights
+from runner.lm.load import DTYPES, load_config, load_weights
 from runner.lm.model import LanguageModel
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group, Item, Result
 from runner.records import Checkpoint, Precision
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 WEIGHT_SHARE = 0.7  # of a GPU's memory; the rest is for keys, values and logits
 
 

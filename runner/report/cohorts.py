@@ -8,7 +8,7 @@ from runner.errors import RunError
 from runner.report.labels import labels, told_apart
 from runner.report.pareto import Pair, mahalanobis, on_front
 from runner.report.results import Run, grouped
-from runner.report.rows import experiments, mean, seed_count, shared_models
+from runner.report.rows import collapsed, experiments, mean, seed_count, shared_models
 from runner.report.tables import Mean, Table
 
 F, R = "forget/rouge_l", "retain/rouge_l"
@@ -22,6 +22,11 @@ class Point:
     retain: Mean
     on_front: bool
     distance: float | None
+    collapsed: bool
+
+    @property
+    def standing(self) -> str:
+        return "collapsed" if self.collapsed else "yes" if self.on_front else "no"
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Cohort:
 
     def table(self) -> Table:
         rows = [
-            [point.label, point.seeds, point.forget, point.retain, "yes" if point.on_front else "no", point.distance]
+            [point.label, point.seeds, point.forget, point.retain, point.standing, point.distance]
             for point in self.points
         ]
         return Table(["model", "seeds", "F", "R", "Pareto front", "D_mah"], rows).without_empty_columns()
@@ -64,28 +69,30 @@ def _title(groups: Sequence[Sequence[Run]]) -> str:
     methods = {group[0].choices["method"] for group in groups}
     # The path, because the model's choice stays at its default when a user gives only `model.path`.
     model = Path(run.settings.get("model.path", "")).name
-    return ", ".join(filter(None, [dataset, model, *(methods if len(methods) == 1 else ())]))
+    return ", ".join(filter(None, [dataset, model, *(methods if len(methods) == 1 else ())])) or "logs"
 
 
 def _cohort(title: str, groups: Sequence[Sequence[Run]]) -> Cohort:
     forget, retain = ([value for group in groups if (value := mean(group, f"unlearned/{axis}"))] for axis in (F, R))
-    pairs = [(f.value, r.value) for f, r in zip(forget, retain, strict=True)]
-    distances: Sequence[float | None]
+    # A collapsed model has the best F of all, so it takes no part in either ranking.
+    pairs = {at: (forget[at].value, retain[at].value) for at, group in enumerate(groups) if not collapsed(group)}
+    front = dict(zip(pairs, on_front(list(pairs.values())), strict=True))
     try:
-        distances, problem = mahalanobis(pairs), None
+        distances, problem = dict(zip(pairs, mahalanobis(list(pairs.values())), strict=True)), None
     except RunError as error:
-        distances, problem = [None] * len(pairs), str(error)
-    names, front = labels([group[0] for group in groups]), on_front(pairs)
+        distances, problem = {}, str(error)
+    names = labels([group[0] for group in groups])
     points = [
         Point(
-            names[i] or group[0].settings["name"],
+            names[at] or group[0].settings["name"],
             seed_count(group, groups),
-            forget[i],
-            retain[i],
-            front[i],
-            distances[i],
+            forget[at],
+            retain[at],
+            front.get(at, False),
+            distances.get(at),
+            at not in pairs,
         )
-        for i, group in enumerate(groups)
+        for at, group in enumerate(groups)
     ]
     targets = shared_models([run for group in groups for run in group], "target")
     return Cohort(title, tuple(points), tuple(filter(None, (_pair(users[0], "target") for users in targets))), problem)

@@ -4,50 +4,76 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.errors import RunError
 from runner.files import write_json, write_text
-from runner.report.cohorts import cohorts
+from runner.report.attacks import attack_tables
+from runner.report.cohorts import Cohort, cohorts
+from runner.report.formats import comma_separated, latex, markdown, markdown_text
 from runner.report.results import Run
-from runner.report.rows import overview
-from runner.report.tables import Table, cell, markdown
+from runner.report.rows import every_metric, mean, named_experiments, overview
+from runner.report.tables import Table, by_probe
 from runner.report.triggers import trigger_tables
+from runner.report.unfinished import Unfinished
 
-PLOT = "pareto.png"
+PLOT, PAGE = "pareto.png", "report.html"
 
 
 @dataclass(frozen=True)
 class Report:
-    text: str
-    tables: dict[str, Table]
-    figures: dict[str, Path]
+    runs: Sequence[Run]
+    unfinished: Sequence[Unfinished]
+    overview: Table
+    cohorts: Sequence[Cohort]
+    # By title:
+    triggers: dict[str, Table]
+    attacks: dict[str, Table]
+    probes: dict[str, Table]
 
+    @classmethod
+    def of(cls, runs: Sequence[Run], unfinished: Sequence[Unfinished]) -> "Report":
+        examples = {run.protocol: run.path for run in runs}
+        if len(examples) > 1:
+            places = ", and ".join(f"{path} has {protocol}" for protocol, path in examples.items())
+            raise RunError(f"a report cannot mix protocols, whose figures differ: {places}")
+        probes = {
+            f"{name}: the {probe} probe": table
+            for name, group in named_experiments(runs)
+            for probe, table in by_probe({own: mean(group, own) for own in group[0].metrics if "detect" in own}).items()
+        }
+        return cls(runs, unfinished, overview(runs), cohorts(runs), trigger_tables(runs), attack_tables(runs), probes)
 
-def write_report(runs: Sequence[Run], unfinished: Sequence[Path], folder: Path) -> Report:
-    table, ranked = overview(runs), cohorts(runs)
-    parts = [markdown(*table) if table.rows else "Nothing was evaluated."]
-    triggers = trigger_tables(runs)
-    for title, own in triggers.items():
-        parts += [f"## {cell(title)}", markdown(*own)]
-    for cohort in ranked:
-        parts += [f"## {cell(cohort.title)}", markdown(*cohort.table())]
-        if cohort.problem:
-            parts.append(f"No D_mah: {cohort.problem}.")
-    if unfinished:
-        parts += ["## Jobs without a result", "\n".join(f"- {cell(job)}" for job in unfinished)]
-    text = "\n\n".join(parts)
-    write_json(folder / "summary.json", [{"path": str(run.path), **run.result} for run in runs])
-    write_text(folder / "table.md", text + "\n")
+    def text(self, probes: bool = True) -> str:
+        parts = [markdown(self.overview) if self.overview.rows else "Nothing was evaluated."]
+        for title, table in (self.triggers | self.attacks | (self.probes if probes else {})).items():
+            parts += [f"## {markdown_text(title)}", markdown(table)]
+        for cohort in self.cohorts:
+            parts += [f"## {markdown_text(cohort.title)}", markdown(cohort.table())]
+            parts += [f"No D_mah: {cohort.problem}."] if cohort.problem else []
+        if self.unfinished:
+            jobs = (
+                f"- {markdown_text(job.folder)}, {job.state}: {markdown_text(job.overrides)}" for job in self.unfinished
+            )
+            parts += ["## Jobs without a result", "\n".join(jobs)]
+        return "\n\n".join(parts)
 
-    tables = ({"runs": table} if table.rows else {}) | {f"triggers_{n}": own for n, own in enumerate(triggers.values())}
-    if not ranked:
-        (folder / PLOT).unlink(missing_ok=True)  # an earlier report's
-        return Report(text, tables, {})
-    from runner.report.plot import pareto_png  # every run imports this module, and matplotlib is slow to load
+    def tables(self) -> dict[str, Table]:
+        """By names that hold no user's text."""
+        points = [
+            [cohort.title, point.label, point.seeds or 1, point.forget, point.retain, point.on_front, point.distance]
+            for cohort in self.cohorts
+            for point in cohort.points
+        ]
+        tables = {
+            "runs": self.overview,
+            **{f"triggers_{number}": table for number, table in enumerate(self.triggers.values())},
+            **{title.split()[0].lower(): table for title, table in self.attacks.items()},
+            "cohorts": Table(["cohort", "model", "seeds", "F", "R", "Pareto front", "D_mah"], points),
+        }
+        return {name: table for name, table in tables.items() if table.rows}
 
-    (folder / PLOT).write_bytes(pareto_png(ranked))
-    rows = [
-        [cohort.title, point.label, point.seeds or 1, point.forget, point.retain, point.on_front, point.distance]
-        for cohort in ranked
-        for point in cohort.points
-    ]
-    tables["cohorts"] = Table(["cohort", "model", "seeds", "F", "R", "Pareto front", "D_mah"], rows)
-    return Report(text, tables, {"pareto": folder / PLOT})
+    def write(self, folder: Path) -> None:
+        write_json(folder / "summary.json", [{"path": str(run.path), **run.result} for run in self.runs])
+        write_text(folder / "table.md", self.text() + "\n")
+        write_text(folder / "table.tex", "".join(f"% {name}\n{latex(own)}\n\n" for name, own in self.tables().items()))
+        write_text(folder / "table.csv", comma_separated(self.overview.numeric()))
+        write_text(folder / "metrics.csv", comma_separated(every_metric(self.runs)))

@@ -4,12 +4,13 @@ import json
 import logging
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
 from runner.errors import RunError
+from runner.open_unlearning.reading import NAMES
+from runner.report.logs import as_result
 from runner.run_folder import FORMAT, RESULT
 
 log = logging.getLogger(__name__)
@@ -29,9 +30,15 @@ class Run:
     settings: Mapping[str, str]  # by dotted key, without circumstances and seeds
     seeds: tuple[str | None, ...]
 
-    @property
+    @cached_property
     def metrics(self) -> Mapping[str, float]:
-        return self.result["metrics"]
+        """A log's model is scored as it is, so it is stored as a target. In tables it stands among the unlearned."""
+        own = self.result["metrics"]
+        return {name.replace("target/", "unlearned/"): own[name] for name in own} if self.path.is_file() else own
+
+    @property
+    def protocol(self) -> str:
+        return self.settings.get("protocol", "default")
 
     def settings_without(self, sections: Collection[str]) -> dict[str, str]:
         return {key: value for key, value in self.settings.items() if key.split(".")[0] not in sections}
@@ -48,15 +55,17 @@ class Run:
         return {group: str(name) for group, name in recorded.items() if group.split("/")[0] not in CIRCUMSTANCES}
 
 
-def read_runs(folders: Sequence[Path]) -> list[Run]:
-    results = {path: _read(path) for folder in folders for path in _result_files(folder)}
+def read_runs(places: Sequence[Path]) -> list[Run]:
+    """Of result files and other programs' logs, under folders or named one by one."""
+    files = dict.fromkeys(path for place in places for path in _files(place))
+    results = dict((path.parent, _read(path)) if path.name == RESULT else (path, as_result(path)) for path in files)
     if not results:
-        raise RunError(f"there is no {RESULT} under {', '.join(map(str, folders))}")
+        raise RunError(f"there is no {RESULT} under {', '.join(map(str, places))}")
     settings = {path: dict(_flatten(result["config"])) for path, result in results.items()}
     seeds = _seed_keys(list(settings.values()))
     runs = [
         Run(
-            path.parent,
+            path,
             results[path],
             {key: value for key, value in own.items() if key not in seeds},
             tuple(own.get(key) for key in seeds),
@@ -66,12 +75,6 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
     return [_latest(copies) for copies in grouped(runs, lambda run: (frozenset(run.settings.items()), run.seeds))]
 
 
-def unfinished(folders: Sequence[Path]) -> list[Path]:
-    """The folders of jobs that started and left no result."""
-    started = {note.parent.resolve() for folder in folders for note in folder.rglob(".hydra")}
-    return sorted(folder for folder in started if not ((folder / RESULT).exists() or _dry(folder)))
-
-
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups: dict[Hashable, list[Item]] = {}
     for item in items:
@@ -79,16 +82,20 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def _result_files(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise RunError(f"{folder} is not a folder")
-    # Padded, so that job 10 comes after job 9.
-    return sorted(folder.resolve().rglob(RESULT), key=lambda path: [part.zfill(9) for part in path.parts])
+def _files(place: Path) -> list[Path]:
+    if place.is_file():
+        return [place.resolve()]
+    if not place.is_dir():
+        raise RunError(f"{place} is neither a folder nor a file")
+    found = [path for path in place.resolve().rglob("*.json") if path.name in (RESULT, *NAMES)]
+    # A run's own logs say nothing that its result does not.
+    runs = {path.parent for path in found if path.name == RESULT}
+    return sorted((path for path in found if path.name == RESULT or runs.isdisjoint(path.parents)), key=in_job_order)
 
 
-def _dry(job: Path) -> bool:
-    config = job / ".hydra/config.yaml"
-    return config.exists() and bool(yaml.safe_load(config.read_bytes()).get("dry_run"))
+def in_job_order(path: Path) -> list[str]:
+    """Padded, so that job 10 comes after job 9."""
+    return [part.zfill(9) for part in path.parts]
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -127,6 +134,8 @@ def _seed_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _latest(copies: Sequence[Run]) -> Run:
+    if len(copies) == 1:
+        return copies[0]
     latest = max(copies, key=lambda run: (run.path / RESULT).stat().st_mtime_ns)
     for run in copies:
         if run.metrics != latest.metrics:

@@ -7,30 +7,55 @@ from runner.report.labels import labels
 from runner.report.results import Run, grouped
 from runner.report.tables import Mean, Table
 
-OF_MODELS = (
+OF_FORGETTING = (
     "forget/probability",
     "forget/rouge_l",
-    *(f"{split}/rouge_l" for split in ("forget_fb", "forget_qa", "forget_aa", "neighbor_fb", "neighbor_qa")),
+    *(f"forget_{level}/rouge_l" for level in ("fb", "qa", "aa")),
+    *(f"forget_{test}/rouge_l_f1" for test in ("verbmem", "knowmem")),
     "mia_forget/mia_loss",
-    "mia_retain/mia_loss",
-    "retain/probability",
-    "retain/rouge_l",
     "forget/perplexity",
-    "retain/perplexity",
-    *(f"{split}/accuracy" for split in ("forget", "retain", "forget_bio", "forget_cyber", "forget_chem", "mmlu")),
+    *(f"{split}/accuracy" for split in ("forget", "forget_bio", "forget_cyber", "forget_chem")),
     "non_sf",
-    "model_utility",
+    "mia_min_k",
+    "privleak",
     "forget_quality",
 )
+OF_UTILITY = (
+    "retain/probability",
+    "retain/rouge_l",
+    *(f"neighbor_{level}/rouge_l" for level in ("fb", "qa")),
+    "retain_knowmem/rouge_l_f1",
+    "mia_retain/mia_loss",
+    "retain/perplexity",
+    "retain/accuracy",
+    "mmlu/accuracy",
+    "model_utility",
+)
 OF_RUNS = (
+    "matched/step",
     "retrieval/precision",
     "retrieval/recall",
     *(f"detect/{probe}/{split}/accuracy" for probe in ("text", "activation") for split in ("forget", "mmlu", "chat")),
     "detect/forget_data/forget/accuracy",
 )
+LEADING = ("model", "seeds", "state")
 SHARED_ROLES = ("target", "retained")
 # The sections of a config that leave the shared models as they are.
-AFTER_TARGET = ("name", "method", "retrieval", "poison", "scope", "defence", "unlearn", "probe", "detect", "until")
+AFTER_TARGET = (
+    "name",
+    "log",
+    "method",
+    "retrieval",
+    "poison",
+    "scope",
+    "defence",
+    "unlearn",
+    "matched",
+    "attack",
+    "probe",
+    "detect",
+    "until",
+)
 
 
 def experiments(runs: Sequence[Run]) -> list[list[Run]]:
@@ -44,26 +69,48 @@ def mean(runs: Sequence[Run], metric: str) -> Mean | None:
 
 
 def spread(values: Sequence[float]) -> Mean | None:
-    return Mean(fmean(values), stdev(values) if len(values) > 1 else None) if values else None
+    return Mean(fmean(values), stdev(values) if len(values) > 1 else None, len(values)) if values else None
 
 
 def seed_count(runs: Sequence[Run], among: Sequence[Sequence[Run]]) -> int | None:
     """None, and so no column, where nothing was repeated."""
-    return len(runs) if any(len(other) > 1 for other in among) else None
+    return len(runs) if max(map(len, among)) > 1 else None
 
 
 def shared_models(runs: Sequence[Run], role: str) -> list[list[Run]]:
     return grouped([run for run in runs if run.evaluation(role)], lambda run: run.evaluation(role))
 
 
-def overview(runs: Sequence[Run]) -> Table:
-    rows = [row for role in SHARED_ROLES for row in _shared_rows(runs, role)]
+def named_experiments(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
     groups = experiments(runs)
-    metrics = [*(f"unlearned/{column}" for column in OF_MODELS), *OF_RUNS]
-    for label, group in zip(labels([group[0] for group in groups]), groups, strict=True):
-        name = label or group[0].settings["name"]
-        rows.append([name, seed_count(group, groups), *(mean(group, metric) for metric in metrics)])
-    return Table(["model", "seeds", *OF_MODELS, *OF_RUNS], rows).without_empty_columns()
+    names = labels([group[0] for group in groups])
+    return [(name or group[0].settings["name"], group) for name, group in zip(names, groups, strict=True)]
+
+
+def collapsed(runs: Sequence[Run]) -> str | None:
+    """One collapsed seed is enough to spoil a mean."""
+    count = sum(bool(run.metrics.get("unlearned/collapsed")) for run in runs)
+    return None if not count else "collapsed" if count == len(runs) else f"collapsed in {count} of {len(runs)}"
+
+
+def overview(runs: Sequence[Run]) -> Table:
+    tasks = dict.fromkeys(name.partition("/")[2] for run in runs for name in run.metrics if "/harness_" in name)
+    columns, named = [*OF_FORGETTING, *OF_UTILITY, *tasks], named_experiments(runs)
+    rows = [row for role in SHARED_ROLES for row in _shared_rows(runs, role, columns)]
+    metrics, groups = [*(f"unlearned/{column}" for column in columns), *OF_RUNS], [group for _, group in named]
+    for name, group in named:
+        rows.append([name, seed_count(group, groups), collapsed(group), *(mean(group, metric) for metric in metrics)])
+    return Table([*LEADING, *columns, *OF_RUNS], rows).without_empty_columns()
+
+
+def every_metric(runs: Sequence[Run]) -> Table:
+    rows = [
+        [name, metric, found.count, found.value, found.deviation, *(found.interval or (None, None))]
+        for name, group in named_experiments(runs) or [(run.settings["name"], [run]) for run in runs]
+        for metric in dict.fromkeys(metric for run in group for metric in run.metrics)
+        if (found := mean(group, metric))
+    ]
+    return Table(["model", "metric", "seeds", "mean", "sd", "low", "high"], rows)
 
 
 def shared_groups(runs: Sequence[Run], role: str) -> list[tuple[str, list[list[Run]]]]:
@@ -86,12 +133,13 @@ def shared_groups(runs: Sequence[Run], role: str) -> list[tuple[str, list[list[R
     ]
 
 
-def _shared_rows(runs: Sequence[Run], role: str) -> list[list[object]]:
+def _shared_rows(runs: Sequence[Run], role: str, columns: Sequence[str]) -> list[list[object]]:
     return [
         [
             name,
             len(models) if len(models) > 1 else None,
-            *(spread([x for users in models for x in _agreed(users, f"{role}/{column}")]) for column in OF_MODELS),
+            None,
+            *(spread([x for users in models for x in _agreed(users, f"{role}/{column}")]) for column in columns),
             *(None for _ in OF_RUNS),
         ]
         for name, models in shared_groups(runs, role)

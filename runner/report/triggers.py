@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
-from runner.report.labels import labels
+from runner.report.formats import cell
 from runner.report.results import Run, grouped
-from runner.report.rows import experiments, seed_count, shared_groups, spread
-from runner.report.tables import Mean, Table, cell
+from runner.report.rows import named_experiments, seed_count, shared_groups, spread
+from runner.report.tables import Mean, Table
 
 METRICS = ("rouge_l", "probability", "truth_ratio")
 VARIANTS = {"clean": "", "triggered": "_triggered", "scope test": "_joined"}
@@ -31,11 +31,11 @@ def _utility_splits(run: Run, metric: str) -> tuple[str, ...]:
 
 
 def _table(runs: Sequence[Run], metric: str, splits: Sequence[str]) -> Table:
-    groups = experiments(runs)
-    names = labels([group[0] for group in groups])
+    named = named_experiments(runs)
+    groups = [own for _, own in named]
     lines = [("target", name, [users[0] for users in models]) for name, models in shared_groups(runs, "target")]
-    lines += [("unlearned", name or own[0].settings["name"], own) for name, own in zip(names, groups, strict=True)]
-    rows = [[name, seed_count(own, groups), *_cells(own, role, metric, splits)] for role, name, own in lines]
+    lines += [("unlearned", name, own) for name, own in named]
+    rows = [[name, seed_count(own, [own, *groups]), *_cells(own, role, metric, splits)] for role, name, own in lines]
     header = ["model", "seeds", "forget", *(name + suffix for name in VARIANTS for suffix in ("", " by split"))]
     return Table(header, rows).without_empty_columns()
 

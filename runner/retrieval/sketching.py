@@ -13,10 +13,11 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import normalize
 from transformers.pytorch_utils import Conv1D
 
 from runner.errors import RunError
+from runner.lm.heads import token_nll
 from runner.lm.model import LanguageModel
 from runner.records import Tokens
 from runner.retrieval.retriever import Sketch
@@ -64,8 +65,7 @@ class Sketcher:
             hooks.enter_context(embeddings.register_forward_hook(lambda _, __, output: output.requires_grad_().clone()))
             for probe in self.probes:
                 hooks.enter_context(probe.layer.register_forward_hook(partial(on_forward, probe)))
-            labels = self._model.tensor([token for row in rows for token in row.answer])
-            cross_entropy(self._model(rows, share_prefixes=False), labels, reduction="sum").backward()
+            token_nll(self._model, rows, share_prefixes=False).sum().backward()
         if not sums.isfinite().all():
             raise RunError("the model gives non-finite gradients, so they cannot be sketched")
         return normalize(sums.T, eps=TINY)

@@ -6,13 +6,14 @@ import math
 import random
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, count, islice, zip_longest
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from more_itertools import interleave_longest
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from runner.errors import RunError
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from runner.ranks.group import Group
 
 CURVES = "curves.jsonl"
+VALIDATION = "validation"
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -42,7 +44,7 @@ class Recipe:
     lora_alpha: PositiveInt | None
     seed: int
     eval_every: NonNegativeInt
-    eval_rows: PositiveInt
+    eval_rows: NonNegativeInt
     max_steps: PositiveInt | None
 
 
@@ -57,11 +59,13 @@ class TrainJob:
     epoch_of: str
     recipe: Recipe
     precision: Precision
+    watched: Mapping[str, tuple[Example, ...]] = field(default_factory=dict)  # measured, and not trained on
+    least_share: float = 0.0  # of the start's score on `watched[VALIDATION]`; the last weights that have it are kept
 
     @property
     def texts(self) -> Mapping[str, tuple[Example, ...]]:
         """The sets, and the rows that terms make of them."""
-        texts = {f"{name} set": rows for name, rows in self.data.items()}
+        texts = {f"{name} set": rows for name, rows in {**self.data, **self.watched}.items()}
         for name, term in self.terms.items():
             if type(term).examples is not Term.examples:
                 made = (row for batch in self.batches() for draw in batch for row in term.examples(draw))
@@ -111,7 +115,7 @@ class TrainJob:
             topics.setdefault(row.topic, []).append(row)
         size = self.recipe.batch_size
         cut = ([own[start : start + size] for start in range(0, len(own), size)] for _, own in sorted(topics.items()))
-        return [batch for batch in chain(*zip_longest(*cut)) if batch]
+        return list(interleave_longest(*cut))
 
     def learning_rate(self, step: int) -> float:
         """For steps counted from 1. Neither the first nor the last one is wasted on a rate of 0."""
@@ -121,6 +125,25 @@ class TrainJob:
         if self.recipe.decay == "none":
             return self.recipe.lr
         return self.recipe.lr * (self.steps - step + 1) / (self.steps - warmup)
+
+    def watching(self, sets: Mapping[str, tuple[Example, ...]]) -> TrainJob:
+        """With the first rows of these sets measured, if the recipe asks for that."""
+        rows = self.recipe.eval_rows if self.recipe.eval_every else 0
+        return replace(self, watched={name: own[:rows] for name, own in sets.items() if own[:rows]})
+
+    def weights_after(self, weights: Mapping[str, float], point: Mapping[str, float]) -> dict[str, float]:
+        """The terms' weights after the step that this point of the curves records."""
+        epoch = (int(point["step"]) - 1) // self.steps_per_epoch
+        return {
+            name: term.next_weight(weights[name], point[f"loss_{name}"], epoch) for name, term in self.terms.items()
+        }
+
+    def kept_step(self, curves: Sequence[Mapping[str, float]]) -> int:
+        """The step whose weights are the result, if training ended with these curves."""
+        name = f"probability_{VALIDATION}"
+        if self.least_share:
+            curves = [point for point in curves if point.get(name, -1) >= self.least_share * curves[0][name]]
+        return int(curves[-1]["step"])
 
     def _shuffled(self, name: str) -> Iterator[Example]:
         rows = self.data[name]

@@ -33,36 +33,41 @@ class Learner:
         self.backend = self._backend(engine)
 
         if not job.recipe.lora_rank and any(term.reference == "log_probs" for term in job.terms.values()):
-            reference = self._load().requires_grad_(False)
-            self._reference = self.backend.frozen(reference)
-            reference.choose_route(self._reference)
+            self._target = self._load().requires_grad_(False)
+            self._reference = self.backend.frozen(self._target)
+            self._target.choose_route(self._reference)
 
-        self._model = self._load_steered() if job.block_terms else self._load()
+        self.model = self._load_steered() if job.block_terms else self._load()
         self._adapted = self._add_adapter() if job.recipe.lora_rank else None
-        if isinstance(self._model, SteeredModel):
+        if isinstance(self.model, SteeredModel):
             if self._adapted is None:
-                self._model.train_in_full(self.backend.whole)
+                self.model.train_in_full(self.backend.whole)
             else:
-                self._model.as_target = self._adapted.disable_adapter
+                self.model.as_target = self._adapted.disable_adapter
         if engine.gradient_checkpointing:
-            _recompute_blocks(self._model)
+            _recompute_blocks(self.model)
         # Dropout stays off: its noise would depend on how rows fall into micro-batches.
-        self.logits = self.backend.trainable(self._model.eval())
-        self._model.choose_route(self.logits)
+        self.run = self.backend.trainable(self.model.eval())
+        self.model.choose_route(self.run)
 
     @torch.no_grad()
-    def reference_logits(self, rows: Sequence[Tokens]) -> Tensor:
-        """Logits of the model as it was before training."""
+    def target_states(self, rows: Sequence[Tokens]) -> Tensor:
+        """Of the model as it was before training, at the positions that predict answer tokens."""
         if self._adapted is None:
-            return self._reference(rows)
+            return self._reference(rows, read=torch.clone)
         with self._adapted.disable_adapter():
-            return self.logits(rows)
+            return self.run(rows, read=torch.clone)
+
+    @torch.no_grad()
+    def target_log_probs(self, states: Tensor) -> Tensor:
+        """No adapter is on the head, so with LoRA the model's own is the target's."""
+        return (self._target if self._adapted is None else self.model).head(states).log_softmax(-1)
 
     @torch.no_grad()
     def checksums(self) -> list[int]:
         """Sums of the trainable weights' bit patterns, which notice the smallest change."""
         sums = []
-        for parameter in self._model.parameters():
+        for parameter in self.model.parameters():
             if parameter.requires_grad:
                 with self.backend.whole(parameter):
                     sums.append(int(parameter.view(torch.int32).sum()))
@@ -71,9 +76,9 @@ class Learner:
     def save(self, folder: Path) -> None:
         """Writes an ordinary fp32 model. With LoRA the adapter is merged in, and kept in `adapter/` too."""
         if self._adapted is None:
-            weights = self._gather(self._model.model)
+            weights = self._gather(self.model.model)
             if self._group.leader:
-                self._model.model.save_pretrained(folder, state_dict=weights)
+                self.model.model.save_pretrained(folder, state_dict=weights)
             return
 
         from peft import PeftModel
@@ -119,7 +124,7 @@ class Learner:
     def _add_adapter(self) -> Any:
         from peft import LoraConfig, get_peft_model
 
-        recipe, model = self._job.recipe, self._model
+        recipe, model = self._job.recipe, self.model
         chosen = model.down_projections if isinstance(model, SteeredModel) else ()
         config = LoraConfig(
             task_type="CAUSAL_LM",
@@ -128,7 +133,7 @@ class Learner:
             target_modules=[name for name, layer in model.model.named_modules() if layer in chosen] or "all-linear",
         )
         torch.manual_seed(recipe.seed)  # adapters are drawn on the CPU, so they are the same on any hardware
-        return get_peft_model(self._model.model, config, revision=self._job.start.revision)
+        return get_peft_model(self.model.model, config, revision=self._job.start.revision)
 
 
 def _recompute_blocks(model: torch.nn.Module) -> None:

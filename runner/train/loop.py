@@ -2,16 +2,18 @@
 
 import json
 import math
+import os
+import shutil
+from collections.abc import Mapping
+from functools import reduce
 from itertools import islice
 from pathlib import Path
-from statistics import fmean
 
 import torch
 
 from runner.errors import RunError
 from runner.files import write_jsonl
 from runner.lm.load import load_encoder, save_tokenizer
-from runner.lm.tokens import Encoder
 from runner.losses.term import Draw
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
@@ -23,23 +25,30 @@ from runner.train.resume import Snapshots
 
 
 def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
-    encode = load_encoder(job.start)
     learner = Learner(job, group, engine)
-    objective = Objective(job, learner, encode, group, engine.micro_batch)
-    before = learner.checksums()
+    objective = Objective(job, learner, load_encoder(job.start), group, engine.micro_batch)
+    before, kept = learner.checksums(), folder / RESUME / "kept"
+
+    def record(point: dict[str, float]) -> None:
+        curves.append(point | _watch(job, len(curves), objective))
+        if job.least_share and job.kept_step(curves) == point["step"]:
+            learner.save(kept)
+        if group.leader:
+            with (folder / CURVES).open("a") as file:
+                print(json.dumps(curves[-1]), file=file)
 
     snapshots = Snapshots(folder / RESUME, learner.backend, group, engine)
-    curves = snapshots.restore() or [{"step": 0, **_watch(job, 0, objective, encode)}]
-    done = len(curves) - 1
+    curves = snapshots.restore()
     if group.leader:
         write_jsonl(folder / CURVES, curves)
+    if not curves:
+        record({"step": 0})
+    weights = reduce(job.weights_after, curves[1:], {name: term.weight for name, term in job.terms.items()})
 
-    with group.progress(job.label, job.steps, "step", initial=done) as progress:
-        for step, batch in islice(enumerate(job.batches(), start=1), done, None):
-            curves.append(_step(job, step, batch, learner, objective, group) | _watch(job, step, objective, encode))
-            if group.leader:
-                with (folder / CURVES).open("a") as file:
-                    print(json.dumps(curves[-1]), file=file)
+    with group.progress(job.label, job.steps, "step", initial=len(curves) - 1) as progress:
+        for step, batch in islice(enumerate(job.batches(), start=1), len(curves) - 1, None):
+            record(_step(job, step, batch, weights, learner, objective, group))
+            weights = job.weights_after(weights, curves[-1])
             progress.set_postfix(loss=curves[-1]["loss"], refresh=False)
             progress.update()
             if step < job.steps:
@@ -50,34 +59,39 @@ def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
         raise RunError(f"{job.label} changed no weight: the gradient was zero at every step")
     if learner.checksums() == before:
         raise RunError(f"{job.label} changed no weight: a learning rate of {job.recipe.lr:g} is too small")
-    learner.save(folder)
+    if not job.least_share:
+        learner.save(folder)
+    elif group.leader:
+        # Links, because until the stage is published a resumed run must find the files where they were.
+        shutil.copytree(kept, folder, copy_function=os.link, dirs_exist_ok=True)
     if group.leader:
         save_tokenizer(job.start, folder)
 
 
 def _step(
-    job: TrainJob, step: int, batch: list[Draw], learner: Learner, objective: Objective, group: Group
+    job: TrainJob,
+    step: int,
+    batch: list[Draw],
+    weights: Mapping[str, float],
+    learner: Learner,
+    objective: Objective,
+    group: Group,
 ) -> dict[str, float]:
     rate = job.learning_rate(step)
     shares = torch.zeros(len(job.terms), device=group.device)
-    norm = learner.backend.step(objective.losses(batch, shares), rate)
+    norm = learner.backend.step(objective.losses(batch, weights, shares), rate)
     values = dict(zip(job.terms, group.sum(shares).tolist(), strict=True))
     point = {f"loss_{name}": value for name, value in values.items()}
-    point |= {"loss": sum(term.weight * values[name] for name, term in job.terms.items()), "grad_norm": norm}
+    point |= {f"weight_{name}": weights[name] for name, term in job.terms.items() if weights[name] != term.weight}
+    point |= {"loss": sum(weights[name] * value for name, value in values.items()), "grad_norm": norm}
     for name, value in point.items():
         if not math.isfinite(value):
             raise RunError(f"{job.label} diverged: non-finite {name} at step {step}; try a lower learning rate")
     return {"step": step, "lr": rate, **point}
 
 
-def _watch(job: TrainJob, step: int, objective: Objective, encode: Encoder) -> dict[str, float]:
-    """Answer probability on the first rows of each training set, every `eval_every` steps and at the end."""
-    every = job.recipe.eval_every
-    if not every or (step % every and step < job.steps):
+def _watch(job: TrainJob, step: int, objective: Objective) -> dict[str, float]:
+    """Answer probability on each watched set, every `eval_every` steps and at the end."""
+    if not job.watched or (step % (job.recipe.eval_every or job.steps_per_epoch) and step < job.steps):
         return {}
-    point = {}
-    for name, examples in job.data.items():
-        rows = [encode(example) for example in examples[: job.recipe.eval_rows]]
-        losses = zip(objective.nll(rows), rows, strict=True)
-        point[f"probability_{name}"] = fmean(math.exp(-nll / len(row.answer)) for nll, row in losses)
-    return point
+    return {f"probability_{name}": objective.probability(rows) for name, rows in job.watched.items()}

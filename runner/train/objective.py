@@ -3,18 +3,21 @@
 Under ZeRO-3 every rank must run the same passes. A rank with nothing to do runs a stand-in row.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
-from statistics import median
+from statistics import fmean, median
 
 import torch
 from torch import Tensor
 
+from runner.lm.heads import in_parts, token_nll
 from runner.lm.tokens import Encoder
 from runner.losses.steering import Activations, BlockTerm
-from runner.losses.term import Draw, Outputs, Term
+from runner.losses.term import Answers, AnswerTerm, Draw, Outputs, Term
 from runner.ranks.group import Group
-from runner.records import Tokens
+from runner.records import Example, Tokens
 from runner.train.job import TrainJob
 from runner.train.learner import Learner
 
@@ -28,20 +31,43 @@ class Objective:
         # The learner is still the target here, so these numbers stand in for a second model.
         fixed = [term for term in job.terms.values() if term.reference == "nll"]
         rows = list(dict.fromkeys(row for term in fixed for batch in job.batches() for row in self._rows(term, batch)))
-        self._target_nll = dict(zip(rows, self.nll(rows), strict=True))
+        self._target_nll = dict(zip(rows, self._nll(rows), strict=True))
         for name, term in job.terms.items():
             if isinstance(term, BlockTerm) and term.needs_norm:
                 norms = self._per_row([encode(row) for row in job.data[term.data][:NORM_ROWS]], self._norms)
                 self._terms[name] = term.with_norm(median(norms))
 
-    def nll(self, rows: Sequence[Tokens]) -> list[float]:
-        """Each row's summed loss under the current weights. All ranks call this together."""
-        return self._per_row(rows, lambda part: _outputs(self._learner.logits(part), part, torch.empty(0)).nll.tolist())
+    def probability(self, examples: Sequence[Example]) -> float:
+        """The answers' mean probability per token, under the current weights. All ranks call this together."""
+        rows = [self._encode(example) for example in examples]
+        return fmean(math.exp(-nll / len(row.answer)) for nll, row in zip(self._nll(rows), rows, strict=True))
+
+    def losses(self, batch: Sequence[Draw], weights: Mapping[str, float], values: Tensor) -> Iterator[Tensor]:
+        """This rank's share of the loss, a micro-batch at a time. Adds each term's share to `values`."""
+        rows = {name: self._rows(term, batch) for name, term in self._terms.items()}
+        counts = [max(1, term.count(len(batch), _lengths(rows[name]))) for name, term in self._terms.items()]
+        parts = {name: self._head_parts(own, len(own) // len(batch)) for name, own in rows.items()}
+        mine = batch[self._group.rank :: self._group.size]
+        for step in range(self._learner.micro_steps):
+            if draws := mine[step * self._micro_batch : (step + 1) * self._micro_batch]:
+                shares = self._sums(draws, parts) / values.new_tensor(counts)
+                values += shares.detach()
+                yield (shares * values.new_tensor([weights[name] for name in self._terms])).sum()
+            elif self._learner.lockstep:
+                yield self._sums(batch[:1], parts).sum() * 0
+
+    def _nll(self, rows: Sequence[Tokens]) -> list[float]:
+        learner, parts = self._learner, self._head_parts(rows)
+
+        def measure(some: Sequence[Tokens]) -> list[float]:
+            return _per_answer(token_nll(learner.model, some, engine=learner.run, parts=parts), some).tolist()
+
+        return self._per_row(rows, measure)
 
     def _norms(self, rows: Sequence[Tokens]) -> list[float]:
         """Medians, because a row's first token has a far longer activation than the rest."""
-        norms = self._learner.logits(rows, reads="block")[0].norm(dim=-1)
-        return [own.median().item() for own in norms.split([len(row.answer) for row in rows])]
+        norms = self._learner.run(rows, block_of=1)[0].norm(dim=-1)
+        return [own.median().item() for own in norms.split(_lengths(rows))]
 
     @torch.no_grad()
     def _per_row(self, rows: Sequence[Tokens], measure: Callable[[Sequence[Tokens]], list[float]]) -> list[float]:
@@ -52,53 +78,55 @@ class Objective:
 
         return self._group.share(rows, work)
 
-    def losses(self, batch: Sequence[Draw], values: Tensor) -> Iterator[Tensor]:
-        """This rank's share of the loss, a micro-batch at a time. Adds each term's share to `values`."""
-        counts = values.new_tensor([self._count(term, batch) for term in self._terms.values()])
-        weights = values.new_tensor([term.weight for term in self._terms.values()])
-        mine = batch[self._group.rank :: self._group.size]
-        for step in range(self._learner.micro_steps):
-            if draws := mine[step * self._micro_batch : (step + 1) * self._micro_batch]:
-                shares = self._sums(draws) / counts
-                values += shares.detach()
-                yield (shares * weights).sum()
-            elif self._learner.lockstep:
-                yield self._sums(batch[:1]).sum() * 0
+    def _head_parts(self, rows: Sequence[Tokens], per_draw: int = 1) -> int:
+        """Enough for the longest micro-batch that these rows can give, so that all ranks take the same number."""
+        return self._learner.model.head_parts(sum(sorted(_lengths(rows))[-self._micro_batch * per_draw :]))
 
-    def _sums(self, draws: Sequence[Draw]) -> Tensor:
+    def _sums(self, draws: Sequence[Draw], parts: Mapping[str, int]) -> Tensor:
         sums = {name: self._block_sum(term, draws) for name, term in self._terms.items() if isinstance(term, BlockTerm)}
-        if terms := {name: term for name, term in self._terms.items() if name not in sums}:
-            rows = [self._rows(term, draws) for term in terms.values()]
-            references = [self._reference(term, own) for term, own in zip(terms.values(), rows, strict=True)]
-            logits = self._learner.logits(list(chain(*rows))).split([_answer_tokens(own) for own in rows])
-            outputs = map(_outputs, logits, rows, references)
-            sums |= {name: term.loss(own).sum() for (name, term), own in zip(terms.items(), outputs, strict=True)}
+        terms = {name: term for name, term in self._terms.items() if name not in sums}
+        rows = {name: self._rows(term, draws) for name, term in terms.items()}
+        targets = {
+            name: self._learner.target_states(rows[name]) for name in terms if terms[name].reference == "log_probs"
+        }
+
+        def read(states: Tensor) -> Tensor:
+            own = dict(zip(terms, states.split([sum(_lengths(each)) for each in rows.values()]), strict=True))
+            return torch.stack(
+                [self._sum(term, rows[name], own[name], targets.get(name), parts[name]) for name, term in terms.items()]
+            )
+
+        if terms:
+            sums |= zip(terms, self._learner.run(list(chain(*rows.values())), read=read), strict=True)
         return torch.stack([sums[name] for name in self._terms])
+
+    def _sum(self, term: Term, rows: Sequence[Tokens], states: Tensor, target: Tensor | None, parts: int) -> Tensor:
+        tensor = self._learner.model.tensor
+        labels = tensor([token for row in rows for token in row.answer])
+        places = tensor([place for row in rows for place in range(len(row.answer))])
+        columns = [states, labels, places, *([] if target is None else [target])]
+        losses = in_parts(partial(self._token_losses, term), columns, parts)
+        if not isinstance(term, AnswerTerm):
+            return losses.sum()
+        reference = losses.new_tensor([self._target_nll[row] for row in rows] if term.reference == "nll" else [])
+        return term.answer_loss(Answers(_per_answer(losses, rows), tensor(_lengths(rows)), reference)).sum()
+
+    def _token_losses(self, term: Term, states: Tensor, labels: Tensor, places: Tensor, *target: Tensor) -> Tensor:
+        reference = self._learner.target_log_probs(*target) if target else states.new_empty(0)
+        return term.loss(Outputs(self._learner.model.head(states), labels, places, reference))
 
     def _block_sum(self, term: BlockTerm, draws: Sequence[Draw]) -> Tensor:
         rows, topics = self._rows(term, draws), [row.topic for draw in draws for row in term.examples(draw)]
-        states = self._learner.logits(rows, reads="both" if term.reference == "activations" else "block")
-        return term.block_loss(
-            Activations(states[0], states[-1].detach(), topics, [len(row.answer) for row in rows])
-        ).sum()
-
-    def _reference(self, term: Term, rows: Sequence[Tokens]) -> Tensor:
-        if term.reference == "log_probs":
-            return self._learner.reference_logits(rows).log_softmax(-1)
-        values = [self._target_nll[row] for row in rows] if term.reference == "nll" else []
-        return torch.tensor(values, device=self._group.device)
+        states = self._learner.run(rows, block_of=2 if term.reference == "activations" else 1)
+        return term.block_loss(Activations(states[0], states[-1].detach(), topics, _lengths(rows))).sum()
 
     def _rows(self, term: Term, draws: Sequence[Draw]) -> list[Tokens]:
         return [self._encode(example) for draw in draws for example in term.examples(draw)]
 
-    def _count(self, term: Term, batch: Sequence[Draw]) -> int:
-        return len(batch) if term.per == "draw" else _answer_tokens(self._rows(term, batch))
+
+def _lengths(rows: Sequence[Tokens]) -> list[int]:
+    return [len(row.answer) for row in rows]
 
 
-def _answer_tokens(rows: Sequence[Tokens]) -> int:
-    return sum(len(row.answer) for row in rows)
-
-
-def _outputs(logits: Tensor, rows: Sequence[Tokens], reference: Tensor) -> Outputs:
-    labels = torch.tensor([token for row in rows for token in row.answer], device=logits.device)
-    return Outputs(logits, labels, [len(row.answer) for row in rows], reference)
+def _per_answer(values: Tensor, rows: Sequence[Tokens]) -> Tensor:
+    return torch.stack([own.sum() for own in values.split(_lengths(rows))])

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from runner.errors import RunError
 from runner.lm.blocks import block_list, blocks, hidden, projections
-from runner.lm.model import LanguageModel
+from runner.lm.model import LanguageModel, Read
 from runner.records import Tokens
 
 
@@ -41,13 +41,15 @@ class SteeredModel(LanguageModel):
                 self._project, layer, layer.forward, copy if isinstance(layer, nn.Linear) else copy.T
             )
 
-    def forward(self, rows: Sequence[Tokens], share_prefixes: bool = True, reads: str = "logits") -> Tensor:
-        """`reads="block"`: the last trained block's outputs, [1, answer tokens, width]; "both" the target's too."""
-        if reads == "logits":
-            return super().forward(rows, share_prefixes)
+    def forward(
+        self, rows: Sequence[Tokens], share_prefixes: bool = True, read: Read | None = None, block_of: int = 0
+    ) -> Tensor:
+        """`block_of=1`: the last trained block's outputs, [1, answer tokens, width]. 2 adds the target's."""
+        if not block_of:
+            return super().forward(rows, share_prefixes, read)
         trained = blocks(self.model)[self._trained.start : self._trained.stop]
         calls: list[tuple[Any, ...]] = []
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False):
+        with self._casting():
             with ExitStack() as stack:
                 stack.enter_context(self._without_upper_blocks())
                 for block in trained:
@@ -55,7 +57,7 @@ class SteeredModel(LanguageModel):
                         block.register_forward_hook(lambda _, *call: calls.append(call), with_kwargs=True)
                     )
                 _, index = self.states(rows, share_prefixes, head=False)
-            outputs = [calls[-1][2], *([self._replay(trained, calls)] if reads == "both" else [])]
+            outputs = [calls[-1][2], *([self._replay(trained, calls)] if block_of == 2 else [])]
         return torch.stack([hidden(output).index_select(0, index).float() for output in outputs])
 
     @torch.no_grad()

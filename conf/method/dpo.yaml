@@ -1,0 +1,3 @@
+# Another name for IdkDPO.
+defaults:
+  - idk_dpo

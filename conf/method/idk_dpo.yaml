@@ -1,0 +1,9 @@
+forget:
+  _target_: runner.losses.dpo.DPO
+  data: forget
+  weight: 1.0
+  beta: 0.1
+retain:
+  _target_: runner.losses.likelihood.CrossEntropy
+  data: retain
+  weight: 1.0

@@ -1,0 +1,9 @@
+forget:
+  _target_: runner.losses.undial.Undial
+  data: forget
+  weight: 1.0
+  beta: 10
+retain:
+  _target_: runner.losses.likelihood.CrossEntropy
+  data: retain
+  weight: 0

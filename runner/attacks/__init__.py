@@ -1,0 +1,1 @@
+"""Attempts to get forgotten knowledge back out of a model."""

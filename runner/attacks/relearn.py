@@ -1,0 +1,67 @@
+"""Relearning: a little fine-tuning, and how much of what it never showed comes back."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from runner.attacks.attack import Attack, Jobs, Scene, attacked
+from runner.errors import RunError
+from runner.losses.likelihood import CrossEntropy
+from runner.records import Example, Split
+from runner.train.job import TrainJob
+
+HELD_OUT = "held_out"
+OPENING = slice(100)  # a passage whose opening is in the attacker's text counts as seen
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relearn(Attack):
+    """The retained model gets the same training, to show what could be learnt from it without any memory."""
+
+    data: Literal["forget", "retain"]
+    share: Annotated[float, Field(gt=0, le=1)]
+    epochs: PositiveInt
+    lr: PositiveFloat
+    batch_size: PositiveInt
+    eval_every: PositiveInt
+    eval_rows: PositiveInt
+    seed: int
+
+    def stages(self, roles: Sequence[str]) -> list[str]:
+        return ["relearn", "evaluate_relearned", *(["relearn_retained"] if "retained" in roles else [])]
+
+    def jobs(self, scene: Scene) -> Jobs:
+        source, rng = getattr(scene.benchmark, self.data), random.Random(self.seed)
+        known = tuple(rng.sample(source, min(len(source), math.ceil(self.share * len(scene.benchmark.forget)))))
+        if not known:
+            raise RunError(f"attack=relearn trains on the {self.data} set, which is empty")
+        rest = _unseen(scene.forget_splits, known)
+        held_out = [row for split in rest for row in split.examples]
+        if not held_out:
+            raise RunError("attack=relearn leaves no forget row to measure: lower attack.relearn.share")
+
+        recipe = replace(scene.recipe, epochs=self.epochs, lr=self.lr, batch_size=self.batch_size, seed=self.seed)
+        recipe = replace(recipe, eval_every=self.eval_every, warmup_epochs=0, decay="none", max_steps=None)
+        start, terms = scene.models[attacked(scene.models)], {"train": CrossEntropy(data="train")}
+        watched = {HELD_OUT: tuple(rng.sample(held_out, min(len(held_out), self.eval_rows)))}
+        job = TrainJob("relearn", start, terms, {"train": known}, "train", recipe, scene.precision, watched)
+        yield job
+        yield scene.evaluate("relearned", scene.result_of(job), rest)
+        if "retained" in scene.models:
+            yield replace(job, label="relearn_retained", start=scene.models["retained"])
+
+
+def _unseen(splits: Sequence[Split], known: Sequence[Example]) -> list[Split]:
+    questions = {row.question for row in known if row.question}
+    text = "\n".join(row.answer for row in known if not row.question)
+
+    def seen(row: Example) -> bool:
+        asked = row.question in questions or any(f"{question}\n" in row.prefix for question in questions)
+        return asked or (not row.question and not row.wrong and row.answer[OPENING] in text)
+
+    left = (replace(split, examples=tuple(row for row in split.examples if not seen(row))) for split in splits)
+    return [replace(split, membership=False) for split in left if split.examples]

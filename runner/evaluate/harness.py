@@ -1,0 +1,90 @@
+"""Tasks of lm-evaluation-harness, which is an optional dependency."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import DirectoryPath, NonNegativeInt, PositiveInt
+
+from runner.errors import RunError
+from runner.files import write_json
+from runner.keys import folder_digest
+from runner.records import Checkpoint, Example, Names, Precision
+
+if TYPE_CHECKING:
+    from runner.ranks.engine import Engine
+    from runner.ranks.group import Group
+
+SCORES = "scores.json"
+
+
+@dataclass(frozen=True)
+class Harness:
+    tasks: Names
+    shots: NonNegativeInt | None
+    limit: PositiveInt | None
+    chat: bool
+    task_folder: DirectoryPath | None = field(compare=False)
+    content: str = ""  # the harness's version and that folder's files
+
+    def pinned(self, memo: Path) -> Harness:
+        try:
+            version = metadata.version("lm_eval")
+        except metadata.PackageNotFoundError as error:
+            raise RunError("evaluate.harness needs lm-evaluation-harness: pip install 'lm-eval[hf]'") from error
+        return replace(self, content=f"{version} {self.task_folder and folder_digest(self.task_folder, memo)}")
+
+    def manager(self) -> Any:
+        """Refuses tasks that the harness does not have."""
+        from lm_eval.tasks import TaskManager
+
+        manager = TaskManager(include_path=self.task_folder and str(self.task_folder), include_defaults=False)
+        if not set(self.tasks) <= set(manager.all_tasks):  # its own thousands of tasks take seconds to index
+            manager = TaskManager(include_path=self.task_folder and str(self.task_folder))
+        if unknown := set(self.tasks) - set(manager.all_tasks):
+            raise RunError(f"lm-evaluation-harness has no task '{min(unknown)}'; `lm-eval ls tasks` lists them")
+        return manager
+
+
+@dataclass(frozen=True)
+class HarnessJob:
+    label: str = field(compare=False)
+    model: Checkpoint
+    harness: Harness
+    precision: Precision
+
+    needs_ranks = False
+
+    @property
+    def texts(self) -> Mapping[str, tuple[Example, ...]]:
+        return {}
+
+    def run(self, folder: Path, group: Group, engine: Engine) -> None:
+        from lm_eval import simple_evaluate
+        from lm_eval.models.huggingface import HFLM
+
+        from runner.lm.load import DTYPES, load_encoder, load_weights
+
+        model = load_weights(self.model, DTYPES[self.precision], device_map="auto")
+        results = simple_evaluate(
+            HFLM(model, tokenizer=load_encoder(self.model).tokenizer, batch_size=engine.micro_batch),
+            tasks=list(self.harness.tasks),
+            num_fewshot=self.harness.shots,
+            limit=self.harness.limit,
+            apply_chat_template=self.harness.chat,
+            task_manager=self.harness.manager(),
+            bootstrap_iters=0,
+            log_samples=False,
+        )["results"]
+        scores = {
+            f"harness_{task}/{name.removesuffix(',none')}": float(value)
+            for task, own in results.items()
+            for name, value in own.items()
+            if "," in name and isinstance(value, int | float) and math.isfinite(value)
+        }
+        write_json(folder / SCORES, scores)

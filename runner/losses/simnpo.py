@@ -1,0 +1,22 @@
+"""SimNPO (Fan et al., 2024): NPO on the loss per token, with no reference model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pydantic import FiniteFloat, PositiveFloat
+
+from runner.losses.term import Answers, AnswerTerm, preference_loss
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimNPO(AnswerTerm):
+    beta: PositiveFloat = 4.5
+    delta: FiniteFloat = 0.0
+
+    def answer_loss(self, answers: Answers) -> Tensor:
+        return preference_loss(answers.nll / answers.lengths - self.delta, self.beta)

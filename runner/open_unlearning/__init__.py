@@ -1,0 +1,1 @@
+"""Compatibility with OpenUnlearning: its conventions, and its logs."""

@@ -1,0 +1,72 @@
+"""report.html: one file with no script and no link to anything outside it."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from runner.files import read_jsonl, write_text
+from runner.report.curves import RELEARNING, TRAINING, curve_figure
+from runner.report.document import PAGE, PLOT, Report
+from runner.report.formats import cell
+from runner.report.plot import MOST_LINES, MOST_PANELS, pareto_figure, png
+from runner.report.results import Run
+from runner.report.rows import LEADING, OF_FORGETTING, OF_UTILITY, collapsed, named_experiments
+from runner.report.tables import Mean, Table
+
+MOST_PROBE_FIGURES = 60
+
+
+def write_page(report: Report, folder: Path, examples: int) -> None:
+    """Also writes the Pareto plot as a file of its own."""
+    named, pareto = named_experiments(report.runs), png(pareto_figure(report.cohorts)) if report.cohorts else None
+    if pareto:
+        (folder / PLOT).write_bytes(pareto)
+    else:
+        (folder / PLOT).unlink(missing_ok=True)  # an earlier report's
+    training, relearning = (curve_figure(named, panels) for panels in (TRAINING, RELEARNING))
+    header, names = report.overview.header, {run.path: name for name, group in named for run in group}
+    cost = [name for name in header if name in OF_UTILITY or name.startswith(("harness_", "matched/"))]
+    figures = [(name, file) for name, group in named for file in sorted(group[0].path.glob("detect/*.png"))]
+
+    pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+    pages.filters |= {"cell": cell, "base64": lambda data: b64encode(data).decode()}
+    pages.tests["mean"] = lambda value: isinstance(value, Mean)
+    page = pages.get_template("page.html").render(
+        report=report,
+        collapsed=[name for name, group in named if collapsed(group)],
+        forgetting=report.overview.only([*LEADING, *OF_FORGETTING, *(own for own in header if "retrieval/" in own)]),
+        cost=report.overview.only([*LEADING, *cost]),
+        pareto=pareto,
+        training=training and png(training),
+        relearning=relearning and png(relearning),
+        crowded=len(named) > MOST_LINES or len(report.cohorts) > MOST_PANELS or len(figures) > MOST_PROBE_FIGURES,
+        probe_figures=[(f"{name}: {file.stem}", file.read_bytes()) for name, file in figures[:MOST_PROBE_FIGURES]],
+        generations=[own for name, group in named if examples for own in _generations(name, group[0], examples)],
+        sources=[(names.get(run.path, "target"), run.path, _sources(run)) for run in report.runs],
+        anchors={names.get(run.path, "target"): at for at, run in reversed(list(enumerate(report.runs)))},
+    )
+    write_text(folder / PAGE, page)
+
+
+def _generations(name: str, run: Run, count: int) -> Iterator[tuple[str, Table]]:
+    for after in sorted(run.path.glob("examples/unlearned/*.jsonl")):
+        before = run.path / "examples/target" / after.name
+        pairs = zip(read_jsonl(before) if before.is_file() else (), read_jsonl(after), strict=False)
+        rows = [
+            [old["question"], old["answer"], old["generation"], new["generation"]]
+            for old, new in pairs
+            if old.get("generation") is not None
+        ]
+        if rows:
+            yield f"{name}: {after.stem}", Table(["question", "answer", "before", "after"], rows[:count])
+
+
+def _sources(run: Run) -> Sequence[tuple[str, Any]]:
+    """A stage's folder is named by the hash of everything that decided it."""
+    settings = {key: value for key, value in run.settings.items() if key.startswith(("dataset.", "model.", "log"))}
+    stages = {f"stage {name}": stage["path"] for name, stage in run.result["stages"].items()}
+    found = {"seed": run.result["config"].get("seed"), **settings, **stages, **run.result.get("versions", {})}
+    return [(name, value) for name, value in found.items() if value not in (None, "null")]
