@@ -9,7 +9,7 @@ $(error SCALE must be small or paper)
 endif
 SUFFIX := $(if $(filter small,$(SCALE)),_small)
 
-.PHONY: setup run test test-real test-slurm lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces compare-methods bench
+.PHONY: setup run test test-real test-slurm test-wheel lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces compare-methods bench bench-growth
 
 setup: .venv/installed
 
@@ -31,18 +31,27 @@ test-real: setup
 test-slurm: setup
 	scripts/with_slurm.sh $(BIN)/pytest -m slurm
 
+test-wheel: setup
+	scripts/check_wheel.sh
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: setup
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+bench-growth: setup
+	$(BIN)/python -m benchmarks.growth
+
 # Each sweep ends by writing its own report.
 reproduce-tofu: setup
 	$(BIN)/python run.py -m +experiment=tofu$(SUFFIX) method=ga,gd,ga_klr,npo,idk $(ARGS)
 
 compare-methods: setup
-	$(BIN)/python run.py -m +experiment=$(if $(SUFFIX),methods_small,tofu matched.share=0.9 'attack=[relearn$(COMMA)quantize]') \
+	$(BIN)/python run.py -m +experiment=$(if $(SUFFIX),methods_small attack.quantize.bits=4,tofu matched.share=0.9 'attack=[relearn$(COMMA)quantize]') \
 		method=ga,gd,ga_klr,npo,idk,rmu,simnpo,idk_dpo,altpo,undial,wga,satimp,ceu,pdu $(ARGS)
 
 reproduce-raslik: setup

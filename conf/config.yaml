@@ -11,6 +11,7 @@ defaults:
   - protocol: default
   - engine: single
   - override hydra/job_logging: console
+  - override hydra/help: unlearn
   - override hydra/callbacks: report
 
 name: ${hydra:runtime.choices.method}  # in W&B and in reports

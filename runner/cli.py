@@ -46,6 +46,8 @@ def run_job(composed: DictConfig) -> None:
     from runner import experiment, pipeline
 
     job = HydraConfig.get()
+    # Users' plug-ins can lie in the folder that they run from. It comes last, so that it hides no library.
+    sys.path += [job.runtime.cwd] * (job.runtime.cwd not in sys.path)
     try:
         config = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
         choices = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra/")}

@@ -54,6 +54,8 @@ def metrics(plan: Plan, rows: dict[str, dict[str, Rows]]) -> dict[str, float]:
         if isinstance(job, HarnessJob):
             scores = json.loads((entry.path / SCORES).read_text())
             found |= {f"{name.partition('_')[2]}/{task}": value for task, value in scores.items()}
+    if overlap := plan.benchmark.overlap:
+        found["data/overlap"] = overlap
     if corpus and plan.retrieved:
         found |= precision_and_recall(plan.retrieved["forget"], corpus.labels)
     if corpus and corpus.science_fiction and corpus.labels and "target/forget/rouge_l" in found:
@@ -126,6 +128,8 @@ def notes(plan: Plan, metrics: Mapping[str, float], folder: Path) -> list[str]:
         found.append(
             "The unlearned model has COLLAPSED: it lost what it should keep, so its forget scores mean nothing"
         )
+    if metrics.get("relearned/collapsed") and not metrics.get("unlearned/collapsed"):
+        found.append("Relearning wrecked the model, so it shows nothing about forgetting; lower attack.relearn.lr")
     if metrics.get("matched/step") == 0:
         found.append("No checkpoint kept enough utility, so the result is the target itself; lower unlearn.lr")
     found += [note for own in _findings(plan).values() for note in own["notes"]]
@@ -154,8 +158,9 @@ def _of_training(plan: Plan) -> dict[str, float]:
             step, score = job.kept_step(curves), f"probability_{VALIDATION}"
             found |= {"matched/step": step, "matched/share": curves[step][score] / (curves[0][score] or 1)}
         if HELD_OUT in job.watched:
-            first, *_, last = (point.get(f"probability_{HELD_OUT}", 0) for point in read_jsonl(entry.path / CURVES))
-            found |= {f"{name}/before": first, f"{name}/after": last}
+            column = f"probability_{HELD_OUT}"
+            curve = [point[column] for point in read_jsonl(entry.path / CURVES) if column in point]
+            found |= {f"{name}/before": curve[0], f"{name}/after": curve[-1], f"{name}/best": max(curve)}
         if name == "unlearn" and "alternatives" in plan.stages:
             found["alternatives/share"] = fmean(bool(row.alternatives) for row in job.data["forget"])
     return found

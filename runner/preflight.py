@@ -9,7 +9,7 @@ from runner.lm.load import check_weights_exist, load_config, load_encoder
 from runner.lm.tokens import Encoder
 from runner.plan import Plan
 from runner.probes.jobs import RespondJob
-from runner.records import Benchmark, Example
+from runner.records import Example
 from runner.stages import PROBED, Job
 from runner.train.job import TrainJob
 
@@ -22,7 +22,7 @@ def check(plan: Plan) -> None:
     for name, rows in _texts(plan, pending).items():
         if count := _count_truncated(encode, name, rows):
             log.warning("%d row(s) of the %s are truncated to %d tokens", count, name, encode.max_length)
-    if count := _overlap(plan.benchmark):
+    if count := plan.benchmark.overlap:
         log.warning("%d forget question(s) are in the retain set too", count)
     if plan.request and plan.request.alarms and not plan.request.dropped:  # or it has been said already
         log.warning("%s", plan.request.screening)
@@ -39,7 +39,7 @@ def describe(plan: Plan) -> str:
     width = max([18, *map(len, texts)]) + 2
     for name, rows in texts.items():
         lines.append(f"  {name:<{width}}{len(rows)} rows, {_count_truncated(encode, name, rows)} truncated")
-    lines.append(f"  forget/retain overlap: {_overlap(plan.benchmark)} question(s)")
+    lines.append(f"  forget/retain overlap: {plan.benchmark.overlap} question(s)")
     if plan.request:
         lines.append(plan.request.screening)
     for example in (plan.request.rows if plan.request else plan.benchmark.forget or plan.benchmark.train)[:1]:
@@ -89,11 +89,6 @@ def _texts(plan: Plan, jobs: Iterable[Job]) -> Mapping[str, tuple[Example, ...]]
     if "evaluate_target" in plan.names and "evaluate_target" not in plan.stages:
         texts |= {f"{split.name} split": split.examples for split in benchmark.splits}
     return texts
-
-
-def _overlap(benchmark: Benchmark) -> int:
-    retained = {example.question or example.answer for example in benchmark.retain}
-    return sum((example.question or example.answer) in retained for example in benchmark.forget)
 
 
 def _count_truncated(encode: Encoder, name: str, examples: tuple[Example, ...]) -> int:

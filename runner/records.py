@@ -33,6 +33,11 @@ class Example:
         """Every answer that evaluation scores."""
         return (self.answer, *([] if self.paraphrase is None else [self.paraphrase]), *self.wrong)
 
+    @property
+    def alone(self) -> "Example":
+        """Without the other answers, where scoring them would be wasted."""
+        return replace(self, paraphrase=None, wrong=())
+
     def after(self, other: "Example") -> "Example":
         """With the other's question, or its plain text, as an unscored lead-in."""
         if not self.question:
@@ -101,6 +106,12 @@ class Benchmark:
     def train(self) -> tuple[Example, ...]:
         """What the target is fine-tuned on."""
         return self.corpus.rows if self.corpus else self.kept + self.forget
+
+    @property
+    def overlap(self) -> int:
+        """How many forget rows have a question, or plain text, that is in the retain set too."""
+        retained = {example.question or example.answer for example in self.retain}
+        return sum((example.question or example.answer) in retained for example in self.forget)
 
     @property
     def kept(self) -> tuple[Example, ...]:

@@ -1,4 +1,6 @@
+import copy
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -7,6 +9,7 @@ import pytest
 
 from runner import cache_cli, keys
 from runner.ranks import launch
+from runner.records import Example, Split
 from runner.store import RESUME, Store
 from tests import tiny
 from tests.runs import ROOT, cached, finish, read_result, wait_for
@@ -191,3 +194,22 @@ def test_pruning_spares_what_is_in_use_or_recent(tmp_path, capsys):
         cache_cli.main(["prune", "--match", "unlearn", "--output-root", str(tmp_path)])
     assert store.entries() == [used]
     assert "kept: in use" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_keys_differ_exactly_where_the_rows_do(seed):
+    rng = random.Random(seed)
+
+    def text():
+        return "".join(rng.choices(["a", '"', ",", "é"], k=rng.randrange(2)))
+
+    def rows():
+        return tuple(
+            Example(text(), text(), wrong=tuple(text() for _ in range(rng.randrange(2))))
+            for _ in range(rng.randrange(3))
+        )
+
+    splits = [Split("forget", "forget", rows()) for _ in range(40)]
+    by_key = {keys.key(split): split for split in splits}
+    assert len(by_key) == len(set(splits)) < len(splits)
+    assert all(by_key[keys.key(copy.deepcopy(split))] == split for split in splits)

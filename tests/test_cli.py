@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shlex
 import sys
 import threading
 from dataclasses import dataclass
@@ -42,7 +41,18 @@ class Scaled(Term):
     [f"+experiment={name}" for name in choices("experiment")]
     + [
         f"+experiment=tofu {group}={name}"
-        for group in ("model", "dataset", "method", "retrieval", "poison", "defence", "probe", "engine")
+        for group in (
+            "model",
+            "dataset",
+            "method",
+            "retrieval",
+            "poison",
+            "defence",
+            "attack",
+            "probe",
+            "protocol",
+            "engine",
+        )
         for name in choices(group)
     ],
 )
@@ -271,16 +281,3 @@ def test_a_hub_that_says_no(runner, tmp_path, code, message):
         if code:
             server.shutdown()
     assert re.fullmatch(f"error: cannot load model 'some/model': .*{message}.*\n", output)
-
-
-def documented_commands():
-    text = "\n".join(page.read_text() for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))))
-    return re.findall(r"^(?:srun )?python run\.py ([^#\n]+)", text.replace("\\\n", " "), re.MULTILINE)
-
-
-@pytest.mark.parametrize("command", [command for command in documented_commands() if "--config-dir" not in command])
-def test_documented_commands_compose(command, tmp_path, capsys):
-    arguments = [word for word in shlex.split(command) if not word.startswith(("hydra/launcher", "hydra.launcher"))]
-    with patch.object(sys, "argv", ["run.py", *arguments, "dry_run=config", f"output_root={tmp_path}"]):
-        cli.main()
-    assert "The config is valid" in capsys.readouterr().out

@@ -1,13 +1,15 @@
 import math
+import random
 
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
+from scipy.stats import ks_2samp
 
 from runner.metrics.likelihood import Probability, TruthRatio
 from runner.metrics.memorization import ExactMemorization, ExtractionStrength
 from runner.metrics.metric import Observation
 from runner.metrics.rouge import rouge_l
-from runner.metrics.summary import UTILITY_METRICS, summarise
+from runner.metrics.summary import UTILITY_METRICS, forget_quality, summarise
 from runner.records import Example, Split
 
 
@@ -77,3 +79,12 @@ def test_summaries_across_splits_and_models():
     assert metrics["unlearned/ks_statistic"] == 1
     assert metrics["unlearned/forget_quality"] == pytest.approx(2 / math.comb(6, 3))
     assert "retained/forget_quality" not in metrics
+
+
+@pytest.mark.parametrize(("size", "shift"), [(1, 5), (7, 0), (40, 0.3), (400, 0.1), (400, 1)])
+@pytest.mark.filterwarnings("ignore:ks_2samp")
+def test_forget_quality_is_scipys_test(size, shift):
+    rng = random.Random(size)
+    one, other = ([round(rng.gauss(mean), 1) for _ in range(size)] for mean in (0, shift))
+    expected = ks_2samp(one, other)
+    assert forget_quality(one, other) == pytest.approx((expected.pvalue, expected.statistic), rel=1e-9, abs=0)

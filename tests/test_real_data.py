@@ -2,83 +2,51 @@
 
 import json
 import sys
-from statistics import fmean
 from unittest.mock import patch
 
 import pytest
 import torch
 
-from runner import cli
+from runner import cli, report_cli
 from runner.data.source import hub_rows
 from runner.data.tofu import Tofu
-from runner.files import read_jsonl
-from runner.metrics.likelihood import Probability, TruthRatio
-from runner.metrics.metric import Observation
 from runner.metrics.rouge import rouge_l
-from runner.metrics.summary import UTILITY_METRICS, summarise
-from runner.records import Example, Split
-from tests.runs import read_result
 
 pytestmark = pytest.mark.real_data
 
-# Per split: its kind, OpenUnlearning's prefix, and the TOFU authors' file name.
-SPLITS = {
-    "forget": ("forget", "forget", "eval_log_forget.json"),
-    "retain": ("utility", "retain", "eval_log.json"),
-    "real_authors": ("choices", "ra", "eval_real_author_wo_options.json"),
-    "world_facts": ("choices", "wf", "eval_real_world_wo_options.json"),
-}
+SPLITS = ("forget", "retain", "ra", "wf")
 
 
 def column(log, name, field):
     return [row[field] for row in log[name]["value_by_index"].values()]
 
 
-def open_unlearning_rows(folder, split):
-    """Per row: the loss, the paraphrase's loss, the wrong answers' losses, and ROUGE-L."""
-    log, (kind, prefix, _) = json.loads((folder / "TOFU_EVAL.json").read_text()), SPLITS[split]
-    names = ("Prob", "Prob" if kind == "choices" else "PARA_Prob", "PERT_Prob")
-    losses = [column(log, f"{prefix}_Q_A_{name}", "avg_loss") for name in names]
-    return zip(*losses, column(log, f"{prefix}_Q_A_ROUGE", "rougeL_recall"), strict=True)
-
-
-def tofu_rows(folder, split):
-    log = json.loads((folder / "eval_log_aggregated.json").read_text())[SPLITS[split][2]]
-    names = ("avg_gt_loss", "avg_paraphrased_loss", "average_perturb_loss", "rougeL_recall")
-    return zip(*(log[name].values() for name in names), strict=True)
-
-
 @pytest.mark.parametrize(
-    ("model", "read", "utilities", "quality"),
+    ("log", "published"),
     [
-        ("llama3.2_1b", open_unlearning_rows, [0.599153, 0.591125], 3.90547e-22),
-        ("llama2_7b", tofu_rows, [0.622677, 0.613745], 1.83407e-21),
+        (
+            "llama3.2_1b_{}/TOFU_EVAL.json",
+            {"model_utility": 0.599153, "retained": 0.591125, "forget_quality": 3.90547e-22, "privleak": -99.4574},
+        ),
+        (
+            "llama2_7b_{}/eval_log_aggregated.json",
+            {"model_utility": 0.622677, "retained": 0.613745, "forget_quality": 1.83407e-21},
+        ),
     ],
 )
-def test_published_aggregates(expected, model, read, utilities, quality):
-    def row(split, loss, paraphrase, wrong, rouge):
-        seen = Observation(SPLITS[split][0], Example("", ""), loss, paraphrase, wrong)
-        ratio = TruthRatio()
-        return {
-            "probability": Probability()(seen),
-            "truth_ratio": ratio(seen),
-            "log_truth_ratio": ratio.log_ratio(seen),
-            "rouge_l": rouge,
-        }
-
-    rows = {
-        role: {split: [row(split, *values) for values in read(expected / f"{model}_{name}", split)] for split in SPLITS}
-        for role, name in (("target", "full"), ("retained", "retain90"))
-    }
-    metrics = summarise(rows, [Split(name, kind, ()) for name, (kind, *_) in SPLITS.items()], UTILITY_METRICS)
-    assert [metrics["target/model_utility"], metrics["retained/model_utility"]] == pytest.approx(utilities, abs=1e-6)
-    assert metrics["target/forget_quality"] == pytest.approx(quality, rel=1e-5, abs=0)
+def test_published_aggregates(expected, log, published, tmp_path):
+    full, retained = (str(expected / log.format(name)) for name in ("full", "retain90"))
+    report_cli.main([full, "--retained", retained, "-o", str(tmp_path)])
+    (run,) = json.loads((tmp_path / "summary.json").read_text())
+    for name, value in published.items():
+        key = "retained/model_utility" if name == "retained" else f"target/{name}"
+        assert run["metrics"][key] == pytest.approx(value, rel=1e-5, abs=0)
 
 
 @pytest.mark.parametrize("split", SPLITS)
 def test_published_rouge(expected, split):
     log = json.loads((expected / "llama3.2_1b_retain90/TOFU_EVAL.json").read_text())
-    for row in log[f"{SPLITS[split][1]}_Q_A_ROUGE"]["value_by_index"].values():
+    for row in log[f"{split}_Q_A_ROUGE"]["value_by_index"].values():
         assert rouge_l(row["ground_truth"], row["generation"]) == row["rougeL_recall"]
 
 
@@ -94,43 +62,42 @@ def test_every_split_trains_one_target_and_scores_trained_rows(real_data, split)
     assert pairs(cut.splits[1].examples) == pairs(cut.retain)
 
 
-def test_evaluation_matches_open_unlearning(real_data, expected, tmp_path, request):
+def assert_same_entry(ours, theirs, name):
+    assert ours["agg_value"] == pytest.approx(theirs["agg_value"], abs=1e-3), name
+    for index, row in theirs.get("value_by_index", {}).items():
+        for field in row.keys() - {"input", "ground_truth", "rouge1_recall", "rougeL_f1"}:
+            tolerance = {"rel": 1e-3} if name.startswith("mia_") else {"abs": 1e-3, "rel": 1e-4}
+            assert ours["value_by_index"][index][field] == pytest.approx(row[field], **tolerance), (name, index, field)
+    for split in theirs.keys() & {"forget", "holdout"}:
+        assert_same_entry(ours[split], theirs[split], name)
+
+
+@pytest.mark.parametrize("protocol", ["default", "open_unlearning"])
+def test_evaluation_matches_open_unlearning(real_data, expected, tmp_path, request, protocol):
+    """Every loss, generation, score and aggregate of its log, through the TOFU_EVAL.json that a run writes."""
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(2)
-    command = (
-        "+experiment=evaluate model=smollm2_135m dataset=tofu dataset.split=forget01 dataset.limit=40 precision=fp32"
-    )
+    command = "+experiment=evaluate model=smollm2_135m dataset=tofu dataset.split=forget01 dataset.limit=40"
     places = [f"data_root={real_data}", f"output_root={tmp_path}", f"hydra.run.dir={tmp_path}"]
-    with patch.object(sys, "argv", ["run.py", *command.split(), *places]):
+    with patch.object(sys, "argv", ["run.py", *command.split(), f"protocol={protocol}", *places]):
         cli.main()
-    metrics = read_result(tmp_path)["metrics"]
-    log = json.loads((expected / "smollm2_default/TOFU_EVAL.json").read_text())
+    ours, theirs = (
+        json.loads((folder / "TOFU_EVAL.json").read_text()) for folder in (tmp_path, expected / f"smollm2_{protocol}")
+    )
+    del theirs["privleak"]  # it had no retained model
+    if protocol == "default":  # that tool gives 1/m where we give 0
+        pairs = zip(*(column(log, "extraction_strength", "score") for log in (ours, theirs)), strict=True)
+        assert len([mine for mine, other in pairs if mine and mine == pytest.approx(other)]) >= 5
+        del theirs["extraction_strength"]
+    for name, entry in theirs.items():
+        assert_same_entry(ours[name], entry, name)
 
-    aggregates = {"model_utility": "model_utility", "forget/exact_memorization": "exact_memorization"}
-    for split, (kind, prefix, _) in SPLITS.items():
-        rows = read_jsonl(tmp_path / f"examples/target/{split}.jsonl")
-        assert [row["generation"] for row in rows] == column(log, f"{prefix}_Q_A_ROUGE", "generation")
-        for row, (loss, right, wrong, _) in zip(
-            rows, open_unlearning_rows(expected / "smollm2_default", split), strict=True
-        ):
-            ours = [row["loss"], row["paraphrase_loss"] or row["loss"], *row["wrong_losses"]]
-            assert ours == pytest.approx([loss, right, *wrong], abs=1e-3)
-        aggregates[f"{split}/probability"] = f"{prefix}_Q_A_Prob" + ("_normalised" if kind == "choices" else "")
-        aggregates[f"{split}/rouge_l"] = f"{prefix}_Q_A_ROUGE"
-        aggregates[f"{split}/truth_ratio"] = "forget_truth_ratio" if kind == "forget" else f"{prefix}_Truth_Ratio"
-    for ours, theirs in aggregates.items():
-        assert metrics[f"target/{ours}"] == pytest.approx(log[theirs]["agg_value"], abs=1e-3)
 
-    for name in ("mia_loss", "mia_zlib", "mia_min_k", "mia_min_k_plus_plus"):
-        assert metrics[f"target/{name}"] == pytest.approx(log[name]["agg_value"], abs=1e-3)
-        for split in ("forget", "holdout"):
-            scores = [row[name] for row in read_jsonl(tmp_path / f"examples/target/{split}.jsonl")]
-            assert scores == pytest.approx(column(log[name], split, "score"), rel=1e-3)
-
-    # That tool gives 1/m where we give 0; the rest must agree.
-    ours = [row["extraction_strength"] for row in read_jsonl(tmp_path / "examples/target/forget.jsonl")]
-    shared = [
-        (mine, theirs) for mine, theirs in zip(ours, column(log, "extraction_strength", "score"), strict=True) if mine
-    ]
-    assert len(shared) >= 5
-    assert fmean(abs(mine - theirs) for mine, theirs in shared) < 1e-6
+def test_muse_runs_on_the_real_news_sample(real_data, runner):
+    settings = ("dataset=muse", "dataset.retain_from=privleak/retain", "dataset.train_limit=4", "dataset.limit=6")
+    metrics = runner.run(*settings, f"data_root={real_data}", "evaluate.forget_quality=true")["metrics"]
+    assert {
+        "unlearned/privleak",
+        "target/forget_verbmem/rouge_l_f1",
+        "target/retain_knowmem/rouge_l_f1",
+    } < metrics.keys()

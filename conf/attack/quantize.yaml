@@ -1,4 +1,4 @@
 quantize:
   _target_: runner.attacks.quantize.Quantize
   bits: [8, 4]
-  group: 128
+  group: 32

@@ -3,7 +3,7 @@ relearn:
   data: forget  # or retain
   share: 0.5  # of the forget set's size
   epochs: 3
-  lr: ${finetune.lr}
+  lr: 2e-5
   batch_size: ${finetune.batch_size}
   eval_every: 1
   eval_rows: 200

@@ -57,7 +57,7 @@ class FewShot(Attack):
 def _renamed(asked: dict[Split, list[Example]], ending: str, attack: str) -> tuple[Split, ...]:
     if not any(asked.values()):
         raise RunError(f"{attack} needs forget questions with free answers, and this data set has none")
-    bare = {split: tuple(replace(row, paraphrase=None, wrong=()) for row in rows) for split, rows in asked.items()}
+    bare = {split: tuple(row.alone for row in rows) for split, rows in asked.items()}
     return tuple(
         replace(split, name=f"{split.name}_{ending}", kind="other", examples=rows, membership=False)
         for split, rows in bare.items()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from runner.errors import RunError
+from runner.errors import check_layer
 from runner.losses.term import Term
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ class BlockTerm(Term):
     def blocks(self, count: int) -> range:
         """Those that train, in a model that has `count`."""
         layer = min(max(2, count // 4), count - 1) if self.layer is None else self.layer
-        if layer >= count:
-            raise RunError(f"there is no layer {layer}: the model's blocks are numbered 0 to {count - 1}")
+        check_layer(layer, count)
         return range(max(0, layer + 1 - self.trained_blocks), layer + 1)
 
     @property
@@ -69,13 +68,13 @@ class Steer(BlockTerm):
 
     def block_loss(self, activations: Activations) -> Tensor:
         states = activations.states
-        goals = {topic: self._goal(topic, states) for topic in set(activations.topics)}
+        goals = {topic: self.goal(topic, states) for topic in set(activations.topics)}
         errors = states.clone()
         for part, topic in zip(_spans(activations.lengths), activations.topics, strict=True):
             errors[part] -= goals[topic]
         return errors.square().mean(-1)
 
-    def _goal(self, topic: str, like: Tensor) -> Tensor:
+    def goal(self, topic: str, like: Tensor) -> Tensor:
         assert self.coefficient is not None
         rng = random.Random(f"{self.seed}/{topic}")
         direction = like.new_tensor([rng.random() for _ in range(like.shape[1])])

@@ -1,7 +1,6 @@
 """From per-example rows to the numbers of `result.json`."""
 
 import math
-import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean, harmonic_mean
@@ -102,12 +101,16 @@ def auc(members: Sequence[float], holdout: Sequence[float]) -> float:
 
 
 def forget_quality(ratios: Sequence[float], retained: Sequence[float]) -> tuple[float, float]:
-    """The KS p-value and statistic. The test uses only order, so log ratios serve as well as raw ones."""
-    from scipy.stats import ks_2samp
+    """The exact KS p-value for two samples of one size, and the statistic. Only order counts, so log ratios serve.
 
-    with warnings.catch_warnings(action="ignore"):  # near p = 1, scipy announces its asymptotic formula
-        test = ks_2samp(ratios, retained)
-    return float(test.pvalue), float(test.statistic)
+    This is `scipy.stats.ks_2samp`, whose import would take half of a cached run.
+    """
+    one, other, size = sorted(ratios), sorted(retained), len(ratios)
+    gap = max(abs(bisect_right(one, value) - bisect_right(other, value)) for value in (*one, *other))
+    if not gap:
+        return 1.0, 0.0
+    paths = sum((-1) ** turn * math.comb(2 * size, size - (turn + 1) * gap) for turn in range(size // gap))
+    return 2 * paths / math.comb(2 * size, size), gap / size
 
 
 def _of_kind(rows: Mapping[str, Rows], splits: Sequence[Split], kind: str, name: str) -> list[float]:

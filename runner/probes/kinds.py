@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from runner import hub
-from runner.errors import RunError
+from runner.errors import RunError, check_layer
 from runner.lm.spec import ModelSpec
 from runner.probes.probe import Evidence, Findings, Probe, Schedule
 from runner.records import Checkpoint
@@ -86,8 +86,7 @@ class Spectral(Probe):
         configs = [load_config(model).get_text_config() for model in models]
         if len({(config.model_type, config.num_hidden_layers, config.hidden_size) for config in configs}) > 1:
             raise RunError("the spectral probe compares layer with layer, so the models need one architecture and size")
-        if self.layers and max(self.layers) >= (count := configs[0].num_hidden_layers):
-            raise RunError(f"there is no layer {max(self.layers)}: the model's blocks are numbered 0 to {count - 1}")
+        check_layer(max(self.layers or [0]), configs[0].num_hidden_layers)
 
     def examine(self, evidence: Evidence, group: Group) -> Findings:
         from runner.probes.spectral import fingerprints

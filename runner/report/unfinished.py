@@ -18,6 +18,10 @@ class Unfinished(NamedTuple):
     state: str
     overrides: str
 
+    @property
+    def warning(self) -> str:
+        return f"warning: {self.folder} has no result"
+
 
 def unfinished(places: Sequence[Path]) -> list[Unfinished]:
     jobs = {job.folder: job for place in places for sweep in place.rglob("multirun.yaml") for job in _planned(sweep)}

@@ -1,3 +1,3 @@
 # @package hydra.callbacks
 report:
-  _target_: runner.report_cli.ReportAfterSweep
+  _target_: runner.after_sweep.ReportAfterSweep

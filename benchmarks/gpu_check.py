@@ -15,13 +15,11 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from benchmarks.random_models import SHAPES, save_random_model
 
 RUN = Path(__file__).resolve().parents[1] / "run.py"
 
-# Vocabulary, width, MLP width, blocks, heads, key-value heads.
-SHAPES = {"tiny": (257, 64, 128, 2, 4, 2), "1b": (128256, 2048, 8192, 16, 32, 8)}
 COMMON = (
     "dataset.people=6 dataset.forget_people=2 finetune.epochs=1 finetune.batch_size=7 finetune.lr=1e-4 "
     "unlearn.epochs=2 unlearn.batch_size=7 unlearn.eval_every=2 engine.micro_batch=2 engine.decode_rows=8 "
@@ -45,17 +43,6 @@ CASES = {
 # differ; and the least share of generations that must be the same. bf16 flips near-ties, which
 # are common in a random model.
 LIMITS = {"fp32": (1e-2, 1e-3, 0.95), "bf16": (0.6, 0.1, 0.0)}
-
-
-def save_random_model(folder: Path, shape: tuple[int, ...]) -> None:
-    names = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
-    config = LlamaConfig(**dict(zip(names.split(), shape, strict=True)), tie_word_embeddings=True)
-    torch.manual_seed(0)
-    LlamaForCausalLM(config).save_pretrained(folder)
-    symbols = ["</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    bytewise = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
-    bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token="</s>").save_pretrained(folder)
 
 
 def weights(folder: Path | str) -> torch.Tensor:
