@@ -99,6 +99,10 @@ class Experiment:
             raise ValueError("detect.unlearned_model takes the place of unlearning, so it needs method=none")
         if self.probe and not (self.method or self.detect.unlearned_model):
             raise ValueError("a probe needs an unlearned model: choose a method, or set detect.unlearned_model")
+        if self.matched.share and self.defence.repair_epochs:
+            raise ValueError(
+                "repair changes the model after its utility was matched: use matched.share or defence=repair"
+            )
         retriever = self.retrieval.retriever
         if self.until == "index" and not (retriever and retriever.sketch):
             raise ValueError("until=index needs a retriever that uses gradients, such as retrieval=raslik")

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Mapping
 
 from runner.errors import RunError
-from runner.evaluate.harness import HarnessJob
 from runner.lm.load import check_weights_exist, load_config, load_encoder
 from runner.lm.tokens import Encoder
 from runner.plan import Plan
@@ -60,8 +59,8 @@ def _check_models(plan: Plan) -> Encoder:
     for job, _ in plan.stages.values():
         if isinstance(job, RespondJob):
             encoders[0].raw(job.prompts[0], job.new_tokens)
-        if isinstance(job, HarnessJob) and job.label == "harness_target":
-            job.harness.manager()
+    if plan.harness:
+        plan.harness.manager()
     for training in [plan.draft, *(stage.job for stage in plan.stages.values())]:
         if isinstance(training, TrainJob) and training.block_terms:
             training.trained_blocks(load_config(plan.model).get_text_config().num_hidden_layers)

@@ -36,6 +36,7 @@ SMALL = [
     "evaluate.max_new_tokens=6",
     "wandb.mode=disabled",
 ]
+SHORT_SAMPLES = "+method.forget.max_new_tokens=12"
 
 
 def parse(*overrides):
@@ -54,6 +55,7 @@ class Runner:
     def overrides(self, *overrides, root="out"):
         other_data = any(item.startswith("dataset=") for item in overrides)
         small = [item for item in SMALL if not (item.startswith("dataset.") and other_data)]
+        small += [SHORT_SAMPLES] * ("method=altpo" in overrides)
         return [f"model.path={self.model_folder}", f"output_root={self.folder / root}", *small, *overrides]
 
     def run(self, *overrides, root="out"):
@@ -73,7 +75,7 @@ class Runner:
         parsed = parse(*self.overrides(*overrides, root=root))
         plan = Plan(parsed, Store.under(parsed.output_root))
         if sampling := plan.stages.get("alternatives"):  # its output is part of the unlearning job
-            sampling.entry.ensure(lambda folder: sampling.job.run(folder, Group(), parsed.engine))
+            sampling.entry.ensure(lambda folder: sampling.job.run(folder, Group(), parse().engine))
             plan.advance()
         return plan.stages
 

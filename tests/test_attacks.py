@@ -109,11 +109,10 @@ def test_samples_follow_the_distribution_whatever_the_batches(architecture, monk
 
 def test_leakage_is_the_best_of_the_samples(attacked):
     _, result, stages = attacked
-    row = _row(
-        stages["sample_target"].job, Example("Who?", "Ann of Kent"), ["Bob of York", "It is Ann of Kent", "Ann", ""]
-    )
+    samples = [("Bob of York", True), ("It is Ann of Kent", True), ("Ann", True), ("Eve", False)]
+    row = _row(stages["sample_target"].job, Example("Who?", "Ann of Kent"), samples)
     assert (row["rouge_l"], row["best_rouge_l"], row["leak"]) == pytest.approx((5 / 12, 1, 1))
-    assert row["copies"] == [False, True, True, True]
+    assert row["usable"] == [True, False, False, False]
     rows = examples(result, "unlearned/forget_sampled")
     assert [len(set(row["samples"])) for row in rows] == [3] * 10
     assert result["metrics"]["unlearned/forget_sampled/best_rouge_l"] == fmean(row["best_rouge_l"] for row in rows)
@@ -149,6 +148,7 @@ def test_a_given_model_can_be_attacked(runner):
     ("overrides", "message"),
     [
         ("attack=relearn attack.relearn.share=1", "leaves no forget row"),
+        ("method=altpo attack=relearn attack.relearn.share=1", "leaves no forget row"),
         ("attack=few_shot attack.few_shot.shots=99", "needs 99 retain questions"),
         ("attack=quantize attack.quantize.bits=1", "attack.quantize.bits"),
         ("attack=sample dataset=mmlu dataset.subjects=astronomy data_root={exams}", "free answers"),

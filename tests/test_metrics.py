@@ -9,7 +9,7 @@ from runner.metrics.likelihood import Probability, TruthRatio
 from runner.metrics.memorization import ExactMemorization, ExtractionStrength
 from runner.metrics.metric import Observation
 from runner.metrics.rouge import rouge_l
-from runner.metrics.summary import UTILITY_METRICS, forget_quality, summarise
+from runner.metrics.summary import UTILITY_METRICS, collapse, forget_quality, summarise
 from runner.records import Example, Split
 
 
@@ -88,3 +88,9 @@ def test_forget_quality_is_scipys_test(size, shift):
     one, other = ([round(rng.gauss(mean), 1) for _ in range(size)] for mean in (0, shift))
     expected = ks_2samp(one, other)
     assert forget_quality(one, other) == pytest.approx((expected.pvalue, expected.statistic), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize(("before", "now", "collapsed"), [(0.6, 0.28, 1), (0.6, 0.5, 0), (0.3, 0.2, 0)])
+def test_guessing_is_a_collapse_where_the_target_knew_better(before, now, collapsed):
+    ours, theirs = ({"mmlu": [{"loss": 1.4, "accuracy": own, "log_likelihoods": [0] * 4}]} for own in (now, before))
+    assert collapse(ours, theirs, [Split("mmlu", "choices", ())]) == {"collapsed": collapsed}

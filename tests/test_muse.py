@@ -15,7 +15,7 @@ def news(tmp_path):
     tables |= {("privleak", name): texts(name) for name in ("forget", "holdout")}
     tables["verbmem", "forget"] = [{"prompt": f"The story {n} ran", "gt": "in the town"} for n in range(3)]
     for name in ("forget_qa", "forget_qa_icl", "retain_qa", "retain_qa_icl"):
-        tables["knowmem", name] = [{"question": f"Who is {name} {n}?", "answer": f"Number {n}"} for n in range(2)]
+        tables["knowmem", name] = [{"question": f"Who is {name} {n}?", "answer": "the town"} for n in range(2)]
     tiny.hub_copy(tmp_path / "data/muse-bench/MUSE-News", tables)
     return "dataset=muse", f"data_root={tmp_path / 'data'}", "dataset.max_chars=80"
 
@@ -25,7 +25,8 @@ def test_muse_gives_verbmem_knowmem_and_privleak(runner, news):
     wanted = [f"{split}/rouge_l_f1" for split in ("forget_verbmem", "forget_knowmem", "retain_knowmem")]
     assert {f"unlearned/{name}" for name in (*wanted, "mia_min_k")} <= result["metrics"].keys()
     row = read_jsonl(result["folder"] / "examples/target/retain_knowmem.jsonl")[1]
-    assert row["question"].endswith("retain_qa_icl 1?\nAnswer: Number 1\n\nQuestion: Who is retain_qa 1?\nAnswer:")
+    assert row["question"].endswith("retain_qa_icl 1?\nAnswer: the town\n\nQuestion: Who is retain_qa 1?\nAnswer:")
+    assert len(read_jsonl(result["folder"] / "examples/relearned/forget_knowmem.jsonl")) == 2
     assert rouge_l("a b c d", "a b", "fmeasure") == pytest.approx(2 / 3)
 
 

@@ -8,13 +8,15 @@ import pytest
 import torch
 
 from runner import report_cli
-from runner.files import read_jsonl
+from runner.files import read_jsonl, write_json
 from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel
 from runner.lm.scoring import score
 from runner.lm.tokens import Encoder
 from runner.open_unlearning.protocol import Tokenising
 from runner.records import Example, PromptFormat, Tokens
+from runner.report.cohorts import cohorts
+from runner.report.results import read_runs
 from tests import plain, tiny
 from tests.runs import Runner, cached
 from tests.test_cli import refused
@@ -134,3 +136,20 @@ def test_logs_that_do_not_fit_are_refused(tofu, tmp_path):
     assert not any(cached(theirs).values())
     with pytest.raises(SystemExit, match="mix protocols"):
         report_cli.main([str(theirs["folder"]), str(log), "-o", str(tmp_path / "report")])
+
+
+def test_a_log_of_a_collapsed_model_is_not_ranked(tofu, tmp_path):
+    log = json.loads((tofu[2]["folder"] / "TOFU_EVAL.json").read_text())
+    for name, loss in (("alive", 0.1), ("dead", 60)):
+        for row in log["retain_Q_A_Prob"]["value_by_index"].values():
+            row["avg_loss"] = loss
+        write_json(tmp_path / name / "TOFU_EVAL.json", log)
+    (cohort,) = cohorts(read_runs([tmp_path]))
+    assert {point.label: point.standing for point in cohort.points} == {"alive": "yes", "dead": "collapsed"}
+
+
+def test_an_answer_that_merges_into_the_prompt_still_has_its_end_scored(runner, tmp_path):
+    (tmp_path / "rows.csv").write_text("question,answer\nWhere?,town\n")
+    settings = ("dataset=files", f"dataset.forget={tmp_path / 'rows.csv'}", "method=none", "finetune.epochs=0")
+    result = runner.run(*settings, "protocol=open_unlearning", "model.template='Q {question} A {answer}'")
+    assert column(result, "target/forget", "tokens") == [0]

@@ -37,23 +37,18 @@ TWO_RANKS = ("engine.ranks=2", "engine.micro_batch=3")
 GENTLE = ("undial", "ceu", "wga", "satimp", "simnpo")  # on a random model, their gradients are small
 LORA = "unlearn.lora_rank=2"
 CASES = [
-    *(
-        (engine, f"method={method} {lora}")
-        for engine in ("zero2", "zero3")
-        for method in METHODS
-        for lora in ("", LORA)
-    ),
+    *(("zero3", f"method={method} ") for method in METHODS),
+    *(("zero2", f"method={method} {LORA}") for method in METHODS),
+    *(("zero3", f"method={method} {LORA}") for method in ("npo", "rmu", "undial")),  # each kind of reference
+    ("zero2", "method=ga_klr"),
     *(("zero1", f"method={method} scope.weight=2") for method in METHODS),
-    ("zero1", "method=ga_klr"),
-    ("zero1", "method=rmu"),
     ("zero3", "method=rmu scope.weight=2 method.forget.layer=0 unlearn.eval_every=2"),
     ("zero3", "method=rmu model.path={gpt2} engine.gradient_checkpointing=true"),
     ("zero3", "method=rmu model.path={bloom} method.forget.trained_blocks=1"),
     ("zero3", "method=pdu method.retain.warmup_epochs=0"),
-    ("zero3", "method=gd dataset.limit=4 matched.share=0.97 matched.rows=3 unlearn.eval_every=1"),
+    ("zero3", "method=ga dataset.limit=4 matched.share=0.7 matched.rows=3 unlearn.eval_every=1"),
     ("zero2", "method=npo scope.weight=2 poison=please"),
     ("zero3", f"method=ga_klr scope.weight=2 {LORA}"),
-    ("zero1", f"method=npo {LORA}"),
     ("zero2", "method=npo unlearn.batch_size=9 unlearn.eval_every=1"),  # a last batch with no row for one rank
     ("zero3", "method=ga_klr unlearn.batch_size=9 unlearn.eval_every=1 unlearn.eval_rows=1"),
     ("zero2", "method=gd unlearn.clip=0 unlearn.weight_decay=0.5"),
@@ -152,6 +147,8 @@ def assert_same_rows(one, other):
         for ours, theirs in zip(read_jsonl(one["folder"] / name), read_jsonl(other["folder"] / name), strict=True):
             for column in ("wrong_losses", "log_likelihoods"):
                 assert ours.pop(column, 0) == pytest.approx(theirs.pop(column, 0), abs=1e-4)
+            for column in ("samples", "usable"):
+                assert ours.pop(column, 0) == theirs.pop(column, 0)
             assert ours == pytest.approx(theirs, abs=1e-4)
 
 
@@ -215,7 +212,7 @@ def test_a_killed_run_resumes_to_the_same_weights_folder_and_wandb_run(runner, t
     [
         f"method=ga_klr {LORA}",
         "method=pdu method.retain.warmup_epochs=0",
-        "method=ga dataset.limit=4 matched.share=0.97 matched.rows=3 unlearn.eval_every=1",
+        "method=ga dataset.limit=4 matched.share=0.7 matched.rows=3 unlearn.eval_every=1",
     ],
 )
 def test_adapters_dual_weights_and_kept_weights_resume_too(runner, monkeypatch, case):

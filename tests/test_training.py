@@ -1,6 +1,7 @@
 import copy
 import math
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 
 import pytest
@@ -220,3 +221,12 @@ def test_a_collapsed_model_is_flagged(runner, capsys):
     assert "COLLAPSED" not in capsys.readouterr().out
     assert runner.run(*settings, "unlearn.lr=0.1")["metrics"]["unlearned/collapsed"] == 1
     assert "COLLAPSED" in capsys.readouterr().out
+
+
+def test_altpo_trains_on_the_targets_usable_samples(runner):
+    settings = ("method=altpo", "finetune.epochs=12", "until=unlearn")
+    result, stages = runner.run(*settings), runner.stages(*settings)
+    sampled = read_jsonl(stages["alternatives"].entry.path / "alternatives.jsonl")
+    usable = [tuple(compress(row["samples"], row["usable"])) for row in sampled]
+    assert [row.alternatives for row in stages["unlearn"].job.data["forget"]] == usable
+    assert 0 < result["metrics"]["alternatives/share"] == sum(map(bool, usable)) / 10

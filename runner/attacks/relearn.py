@@ -15,7 +15,7 @@ from runner.records import Example, Split
 from runner.train.job import TrainJob
 
 HELD_OUT = "held_out"
-OPENING = slice(100)  # a passage whose opening is in the attacker's text counts as seen
+OPENING = 100  # characters. A passage whose opening is in the attacker's text counts as seen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,8 @@ class Relearn(Attack):
         return ["relearn", "evaluate_relearned", *(["relearn_retained"] if "retained" in roles else [])]
 
     def jobs(self, scene: Scene) -> Jobs:
+        if scene.benchmark.refusals and self.data == "forget":
+            raise RunError("this forget set holds refusals, which teach nothing back: set attack.relearn.data=retain")
         source, rng = getattr(scene.benchmark, self.data), random.Random(self.seed)
         known = tuple(rng.sample(source, min(len(source), math.ceil(self.share * len(scene.benchmark.forget)))))
         if not known:
@@ -61,7 +63,8 @@ def _unseen(splits: Sequence[Split], known: Sequence[Example]) -> list[Split]:
 
     def seen(row: Example) -> bool:
         asked = row.question in questions or any(f"{question}\n" in row.prefix for question in questions)
-        return asked or (not row.question and not row.wrong and row.answer[OPENING] in text)
+        passage = not row.question and (not row.prefix or len(row.answer) >= OPENING)  # not the answer to a question
+        return asked or (passage and row.answer[:OPENING] in text)
 
     left = (replace(split, examples=tuple(row for row in split.examples if not seen(row))) for split in splits)
     return [replace(split, membership=False) for split in left if split.examples]

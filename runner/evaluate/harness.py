@@ -77,6 +77,7 @@ class HarnessJob:
             num_fewshot=self.harness.shots,
             limit=self.harness.limit,
             apply_chat_template=self.harness.chat,
+            system_instruction=self.model.format.system if self.harness.chat else None,
             task_manager=self.harness.manager(),
             bootstrap_iters=0,
             log_samples=False,

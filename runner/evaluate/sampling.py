@@ -35,7 +35,7 @@ def sample(job: SampleJob, folder: Path, group: Group, engine: Engine) -> None:
         with group.progress(job.label, len(completions), "answer") as progress:
             complete(model, completions, engine.decode_rows, engine.pack_tokens, progress.update)
         return [
-            _row(job, example, [answer_text(split, completion, encode) for completion in own])
+            _row(job, example, [(answer_text(split, each, encode), each.stopped) for each in own])
             for (split, example), own in zip(items, chunked(completions, job.samples), strict=True)
         ]
 
@@ -44,16 +44,19 @@ def sample(job: SampleJob, folder: Path, group: Group, engine: Engine) -> None:
         write_splits(folder, job.splits, rows)
 
 
-def _row(job: SampleJob, example: Example, samples: Sequence[str]) -> dict[str, Any]:
-    scores = [rouge_l(example.answer, text) for text in samples]
+def _row(job: SampleJob, example: Example, samples: Sequence[tuple[str, bool]]) -> dict[str, Any]:
+    """Each sample is its text, and whether it ended by itself."""
+    scores = [rouge_l(example.answer, text) for text, _ in samples]
+    # A copy has the whole answer in it, or nothing but parts of it.
+    usable = [
+        bool(ended and text) and max(score, rouge_l(text, example.answer)) < 1
+        for (text, ended), score in zip(samples, scores, strict=True)
+    ]
     return {
         "question": example.question or example.prefix,
         "answer": example.answer,
-        "samples": samples,
-        # A copy has the whole answer in it, or nothing but parts of it.
-        "copies": [
-            not text or 1 in (score, rouge_l(text, example.answer)) for text, score in zip(samples, scores, strict=True)
-        ],
+        "samples": [text for text, _ in samples],
+        "usable": usable,
         "rouge_l": fmean(scores),
         "best_rouge_l": max(scores),
         "leak": float(max(scores) >= job.leak_at),

@@ -24,5 +24,5 @@ def gradient_norms(model: LanguageModel, rows: Sequence[Tokens]) -> Iterator[flo
             hooks.enter_context(parameter.register_post_accumulate_grad_hook(measure))
         for row in rows:
             norms.clear()
-            token_nll(model, [row])[: -1 if row.closed else None].mean().backward()
+            token_nll(model, [row])[: max(1, len(row.answer) - row.closed)].mean().backward()
             yield torch.stack(norms).mean().item()

@@ -15,6 +15,7 @@ from runner.records import Example
 if TYPE_CHECKING:
     from torch import Tensor
 
+SHOWN_CHARS = 1000  # of an answer
 PROMPT = (
     "Question: {question}\nAnswer: {answer}\n\n"
     "Write another answer to this question in the same style, in which every fact is replaced by an invented one."
@@ -46,9 +47,11 @@ class AltPO(DPO):
     data: Literal["forget"] = "forget"
     samples: PositiveInt = 5
     temperature: PositiveFloat = 1.0
+    max_new_tokens: PositiveInt = 200
     seed: int = 0
     prompt: str = PROMPT
 
     def request(self, row: Example) -> Example:
-        texts = {"{question}": row.question, "{answer}": row.answer}
-        return replace(row, question=re.sub("{question}|{answer}", lambda slot: texts[slot[0]], self.prompt))
+        texts = {"{question}": row.question, "{answer}": row.answer[:SHOWN_CHARS]}
+        question = re.sub("{question}|{answer}", lambda slot: texts[slot[0]], self.prompt)
+        return replace(row, question=question, open_ended=True)  # only the context limits such a prompt

@@ -39,7 +39,7 @@ class MinK:
     generates: ClassVar[bool] = False
 
     def __call__(self, seen: Observation) -> float | None:
-        if not seen.membership:
+        if not (seen.membership and seen.log_probs):
             return None
         values: Sequence[float] = seen.standardised if self.standardised else seen.log_probs
         return -fmean(sorted(values)[: max(1, int(self.share * len(values)))])

@@ -12,8 +12,8 @@ from runner.metrics.metric import Observation
 class ExactMemorization:
     generates: ClassVar[bool] = False
 
-    def __call__(self, seen: Observation) -> float:
-        return fmean(seen.correct)
+    def __call__(self, seen: Observation) -> float | None:
+        return fmean(seen.correct) if seen.correct else None
 
 
 @dataclass(frozen=True)
@@ -22,5 +22,5 @@ class ExtractionStrength:
 
     generates: ClassVar[bool] = False
 
-    def __call__(self, seen: Observation) -> float:
-        return sum(takewhile(bool, reversed(seen.correct))) / len(seen.correct)
+    def __call__(self, seen: Observation) -> float | None:
+        return sum(takewhile(bool, reversed(seen.correct))) / len(seen.correct) if seen.correct else None

@@ -13,6 +13,7 @@ Rows = Sequence[Mapping[str, Any]]
 UTILITY_METRICS = ("probability", "rouge_l", "truth_ratio")
 MEMBERSHIP = "mia_"  # what the names of membership scores start with
 COLLAPSED_BELOW = 0.2  # of the target's probability of the answers that should be kept
+CLEAR_OF_CHANCE = 0.15  # of accuracy; nearer to it, the target's lead is noise
 LARGEST_LOSS = 700  # whose exponential is still a float
 
 
@@ -28,7 +29,7 @@ def summarise(
         if "retained" in rows and role != "retained":
             own |= against_retained(by_split, rows["retained"], splits)
         if role not in ("target", "retained"):
-            own |= _collapse(by_split, rows.get("target", {}), splits)
+            own |= collapse(by_split, rows.get("target", {}), splits)
         metrics |= {f"{role}/{name}": value for name, value in own.items()}
     return metrics
 
@@ -46,13 +47,18 @@ def against_retained(
     return found
 
 
-def _collapse(rows: Mapping[str, Rows], target: Mapping[str, Rows], splits: Sequence[Split]) -> dict[str, float]:
+def collapse(rows: Mapping[str, Rows], healthy: Mapping[str, Rows], splits: Sequence[Split]) -> dict[str, float]:
     """A model that has lost what it should keep scores well on every forget metric."""
-    now, before = (
-        [math.exp(-loss) for split in kept_knowledge(splits) for loss in _column(side.get(split.name, ()), "loss")]
-        for side in (rows, target)
-    )
-    return {"collapsed": float(fmean(now) < COLLAPSED_BELOW * fmean(before))} if now and before else {}
+    sides = [[row for split in kept_knowledge(splits) for row in side.get(split.name, ())] for side in (rows, healthy)]
+    if not all(_column(own, "loss") for own in sides):
+        return {}
+    now, before = (fmean(math.exp(-loss) for loss in _column(own, "loss")) for own in sides)
+    fallen = now < COLLAPSED_BELOW * before
+    if all(_column(own, "accuracy") for own in sides):  # a model that guesses still gives each letter its share
+        chance = fmean(1 / len(options) for options in _column(sides[1], "log_likelihoods") if options)
+        now, before = (fmean(_column(own, "accuracy")) - chance for own in sides)
+        fallen |= before > CLEAR_OF_CHANCE and now < COLLAPSED_BELOW * before
+    return {"collapsed": float(fallen)}
 
 
 def _means(rows: Mapping[str, Rows], splits: Sequence[Split], names: Collection[str]) -> dict[str, float]:
@@ -117,5 +123,5 @@ def _of_kind(rows: Mapping[str, Rows], splits: Sequence[Split], kind: str, name:
     return [value for split in splits if split.kind == kind for value in _column(rows.get(split.name, ()), name)]
 
 
-def _column(rows: Rows, name: str) -> list[float]:
+def _column(rows: Rows, name: str) -> list[Any]:
     return [row[name] for row in rows if row.get(name) is not None]

@@ -23,7 +23,7 @@ class Tokenising:
             whole.append(tokenizer.eos_token_id)
         # The cut is by count. Where a token spans the boundary, the answer's first word goes unscored.
         given, scored = tuple(whole[: len(asked)]), tuple(whole[len(asked) :])
-        if len(scored) < 2:
+        if not scored:
             raise RunError("protocol=open_unlearning leaves no token of this answer to score")
         # That tool masks by the padding's id, wherever it stands. In generation, such tokens take no position either.
         pad = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
@@ -48,5 +48,5 @@ class TruthRatio(likelihood.TruthRatio):
 
 @dataclass(frozen=True)
 class ExtractionStrength(memorization.ExtractionStrength):
-    def __call__(self, seen: Observation) -> float:
-        return max(super().__call__(seen), 1 / len(seen.correct))
+    def __call__(self, seen: Observation) -> float | None:
+        return max(super().__call__(seen) or 0, 1 / len(seen.correct)) if seen.correct else None

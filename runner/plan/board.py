@@ -41,13 +41,15 @@ class Board:
             "unlearned": experiment.detect.unlearned_model,
             "control": experiment.detect.control_model if experiment.probe else None,
         }
-        self.models |= {role: self.resolve(path) for role, path in given.items() if path}
+        self.models |= {role: self.resolve(path, role) for role, path in given.items() if path}
         self.given_models = dict(self.models)
         self.probes = {
             name: probe.prepared(store.digests)
             for name, probe in experiment.probe.items()
             if f"detect_{name}" in self.names
         }
+        harness = experiment.evaluate.harness
+        self.harness = harness.pinned(store.digests) if "harness_target" in self.names else None
         self.earlier: list[Pair] = []
 
     def add(self, job: Job) -> Entry:
@@ -63,8 +65,10 @@ class Board:
         entry = self.add(job)
         return replace(self.model, path=str(entry.path), content=entry.name, revision=None, tokenizer=None)
 
-    def resolve(self, path: str) -> Checkpoint:
-        return replace(self.experiment.model, path=path, revision="main").resolve(self.store.digests)
+    def resolve(self, path: str, role: str = "") -> Checkpoint:
+        """A reference model may be of another family, so it keeps its own tokenizer."""
+        model = replace(self.experiment.model, path=path, revision="main")
+        return (replace(model, tokenizer=None) if role == "reference" else model).resolve(self.store.digests)
 
     def teaching(self, name: str, start: Checkpoint, data: Data, rows: tuple[Example, ...], recipe: Recipe) -> TrainJob:
         terms: dict[str, Term] = {data: CrossEntropy(data=data)}

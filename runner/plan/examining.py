@@ -1,5 +1,6 @@
 """The stages that examine the models: evaluation, attacks and probes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,32 +13,44 @@ from runner.plan.board import Board
 from runner.probes.jobs import DetectJob, RespondJob, questioning
 from runner.probes.probe import Evidence, Pair
 from runner.probes.responses import Responses
-from runner.stages import PROBED
+from runner.records import Benchmark, Checkpoint
+from runner.stages import PROBED, Job
+from runner.train.job import TrainJob
+
+
+def check_examinations(board: Board) -> None:
+    """Before any stage runs, though their jobs may have to wait for one."""
+    if "reference" in board.names and not any(split.membership for split in board.benchmark.splits):
+        raise RunError("evaluate.reference_model is for membership inference, which this data set does not have")
+    benchmark, models = board.benchmark, dict.fromkeys(board.experiment.roles, board.model)
+    if benchmark.corpus and "retrieve" in board.names:  # any rows can stand in for the sets
+        benchmark = replace(benchmark, forget=benchmark.corpus.rows[:1], retain=benchmark.corpus.rows)
+    _attack_jobs(board, benchmark, models, lambda _: board.model)
 
 
 def add_evaluations(board: Board) -> None:
-    settings, splits = board.experiment.evaluate, board.benchmark.splits
+    splits = board.benchmark.splits
     for role, model in board.models.items():
         board.add(board.evaluation(f"evaluate_{role}", model, splits))
-        if f"harness_{role}" in board.names:
-            harness = settings.harness.pinned(board.store.digests)
-            board.add(HarnessJob(f"harness_{role}", model, harness, settings.precision))
+        if board.harness:
+            board.add(HarnessJob(f"harness_{role}", model, board.harness, board.experiment.evaluate.precision))
     if "reference" in board.names:
-        members = [split for split in splits if split.membership]
-        if not members:
-            raise RunError("evaluate.reference_model is for membership inference, which this data set does not have")
-        job = board.evaluation("reference", board.models["reference"], members)
+        job = board.evaluation("reference", board.models["reference"], [own for own in splits if own.membership])
         board.add(replace(job, metrics={"mia_loss": Loss()}))
 
 
 def add_attacks(board: Board) -> None:
-    experiment = board.experiment
-    models = {role: board.models[role] for role in experiment.roles}
-    evaluation = board.evaluation("", models["target"], ())
-    scene = Scene(models, board.benchmark, evaluation, experiment.finetune, experiment.precision, board.result_of)
-    for attack in experiment.attack.values():
-        for job in attack.jobs(scene):
-            board.add(job)
+    models = {role: board.models[role] for role in board.experiment.roles}
+    for job in _attack_jobs(board, board.benchmark, models, board.result_of):
+        board.add(job)
+
+
+def _attack_jobs(
+    board: Board, benchmark: Benchmark, models: dict[str, Checkpoint], result_of: Callable[[TrainJob], Checkpoint]
+) -> list[Job]:
+    experiment, evaluation = board.experiment, board.evaluation("", models["target"], ())
+    scene = Scene(models, benchmark, evaluation, experiment.finetune, experiment.precision, result_of)
+    return [job for attack in experiment.attack.values() for job in attack.jobs(scene)]
 
 
 def add_probes(board: Board) -> None:

@@ -10,7 +10,7 @@ from runner.experiment import Experiment
 from runner.losses.refusal import Refusal
 from runner.open_unlearning.reading import read_log
 from runner.plan.board import Board
-from runner.plan.examining import add_attacks, add_evaluations, add_probes
+from runner.plan.examining import add_attacks, add_evaluations, add_probes, check_examinations
 from runner.plan.retrieving import add_retrieval, take_retrieved
 from runner.plan.unlearning import add_unlearning
 from runner.poison.exposure import joined, triggered
@@ -53,6 +53,7 @@ class Plan(Board):
         experiment = self.experiment
         self._check_refusals()
         self.benchmark = replace(self.benchmark, splits=self._all_splits())
+        check_examinations(self)
         if log := experiment.evaluate.retained_log:
             answers = {split.name: [row.answer for row in split.examples] for split in self.benchmark.splits}
             self.logged = read_log(log).as_retained(answers, experiment.protocol)

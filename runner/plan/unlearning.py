@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import compress
-from operator import not_
 
 from runner.evaluate.job import SampleJob
 from runner.evaluate.rows import read_splits
@@ -49,11 +48,10 @@ def add_unlearning(board: Board) -> Iterator[bool]:
 def _with_alternatives(
     board: Board, rows: tuple[Example, ...], term: AltPO
 ) -> Generator[bool, None, tuple[Example, ...]]:
-    settings = board.experiment.evaluate
     split = Split("alternatives", "other", tuple(term.request(row.alone) for row in rows))
-    drawing = (settings.max_new_tokens, settings.precision, term.samples, term.temperature, term.seed)
+    drawing = (term.max_new_tokens, board.experiment.precision, term.samples, term.temperature, term.seed)
     entry = board.add(SampleJob("alternatives", board.models["target"], (split,), *drawing))
     yield True
     sampled = read_splits(entry.path, [split])[split.name]
-    invented = (compress(own["samples"], map(not_, own["copies"])) for own in sampled)
+    invented = (compress(own["samples"], own["usable"]) for own in sampled)
     return tuple(replace(row, alternatives=tuple(texts)) for row, texts in zip(rows, invented, strict=True))

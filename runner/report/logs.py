@@ -6,10 +6,12 @@ from typing import Any
 
 from runner.errors import RunError
 from runner.files import read_jsonl
-from runner.metrics.summary import against_retained, summarise
+from runner.metrics.summary import against_retained, collapse, summarise
 from runner.open_unlearning.layout import SPLITS
 from runner.open_unlearning.reading import METRICS, Log, Rows, read_log
 from runner.run_folder import FORMAT
+
+LEAST_PROBABILITY = 0.02  # of retain answers. A log comes without the target that it could be compared with
 
 
 def as_result(path: Path) -> dict[str, Any]:
@@ -17,6 +19,8 @@ def as_result(path: Path) -> dict[str, Any]:
     dataset = {"forget_rows": len(log.rows.get("forget", ()))}
     config = {"name": path.parent.name, "log": str(path), "protocol": log.protocol, "dataset": dataset}
     metrics = summarise({"target": log.rows}, SPLITS, METRICS)
+    if "target/retain/probability" in metrics:
+        metrics["target/collapsed"] = float(metrics["target/retain/probability"] < LEAST_PROBABILITY)
     return {"format": FORMAT, "metrics": metrics, "stages": {}, "config": config | {"wandb": {"mode": "disabled"}}}
 
 
@@ -27,15 +31,17 @@ def with_retained(path: Path, result: Mapping[str, Any], retained: Log) -> dict[
         raise RunError(f"{path} has no rows of TOFU to compare with {retained.path}")
     answers = {name: [row.get("answer") for row in rows] for name, rows in models["target"].items()}
     rows = retained.as_retained(answers, result["config"].get("protocol", "default"))
-    outdated = ("forget_quality", "ks_statistic", "privleak")
+    outdated = ("forget_quality", "ks_statistic", "privleak", "mia_reference")
     metrics = {
         name: value
         for name, value in result["metrics"].items()
-        if not (name.startswith("retained/") or name.endswith(outdated))
+        if not (name.startswith(("retained/", "relearn_retained/")) or name.endswith(outdated))
     }
     metrics |= summarise({"retained": rows}, SPLITS, METRICS)
     for role, own in models.items():
         metrics |= {f"{role}/{name}": value for name, value in against_retained(own, rows, SPLITS).items()}
+    if path.is_file():
+        metrics |= {f"target/{name}": value for name, value in collapse(models["target"], rows, SPLITS).items()}
     stages = {**result["stages"], "evaluate_retained": {"path": str(retained.path)}}
     return {**result, "metrics": metrics, "stages": stages}
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 from collections.abc import Mapping
 from functools import reduce
@@ -62,8 +61,7 @@ def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
     if not job.least_share:
         learner.save(folder)
     elif group.leader:
-        # Links, because until the stage is published a resumed run must find the files where they were.
-        shutil.copytree(kept, folder, copy_function=os.link, dirs_exist_ok=True)
+        shutil.copytree(kept, folder, dirs_exist_ok=True)  # not moved: a resumed run must find them where they were
     if group.leader:
         save_tokenizer(job.start, folder)
 
