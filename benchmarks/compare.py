@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import torch
 
 from benchmarks.random_models import SHAPES, save_random_model
 from runner.lm.load import DTYPES
+from runner.pipeline import HUGE_PAGES
 from runner.ranks.group import Group
 from runner.report.formats import markdown
 from runner.report.tables import Table
@@ -52,7 +54,8 @@ def matmul_rate(precision: str) -> float:
 
 
 def run(*arguments: str) -> str:
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    environment = os.environ | dict([HUGE_PAGES])  # the baseline gets it too
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
     if done.returncode:
         sys.exit(done.stderr[-3000:])
     return done.stdout

@@ -1,6 +1,7 @@
 """One run, from a checked experiment to `result.json`."""
 
 import logging
+import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -20,8 +21,11 @@ from runner.train.job import CURVES
 
 log = logging.getLogger(__name__)
 
+HUGE_PAGES = ("THP_MEM_ALLOC_ENABLE", "1")  # for torch's large CPU tensors, whose page faults cost a tenth of the time
+
 
 def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str, str], folder: Path) -> None:
+    os.environ.setdefault(*HUGE_PAGES)
     store = Store.under(experiment.output_root)
     if experiment.dry_run:
         print(_dry_run(experiment, store))
