@@ -72,14 +72,14 @@ def compare(name: str, settings: list[str], repeats: int, rate: float) -> list[s
     stage = CASES[name][0]
     if "finetune.epochs=0" not in settings:
         run("run.py", *settings, "until=finetune")
-    turns = [
-        [
-            json.loads(run("-m", "benchmarks.side", side, stage, *settings).splitlines()[-1])
-            for side in ("product", "plain")
-        ]
-        for _ in range(repeats)
-    ]
-    ours, theirs = turns[0]
+
+    def take_turn(mode: str) -> list[Any]:
+        lines = (run("-m", "benchmarks.side", side, mode, stage, *settings) for side in ("product", "plain"))
+        return [json.loads(own.splitlines()[-1]) for own in lines]
+
+    # Counting slows both sides a little, so that turn is timed only if there is no other.
+    ours, theirs = take_turn("count")
+    turns = [take_turn("time") for _ in range(repeats)] or [[ours, theirs]]
     seconds = [median(turn[side]["seconds"] for turn in turns) for side in (0, 1)]
     return [
         name,
@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--model", default="smollm2_135m", help=f"a preset, or random weights: {', '.join(SHAPES)}")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--rows", type=int, default=20, help="per split, and per training set; at most 200")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="timed turns, after one that counts the work")
     parser.add_argument("--precision", choices=DTYPES, default="fp32")
     parser.add_argument("--folder", type=Path, default=Path("outputs/bench"), help="for the fine-tuned models")
     options = parser.parse_args()

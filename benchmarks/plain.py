@@ -133,7 +133,9 @@ def index(job: IndexJob, folder: Path) -> list[float | str]:
     from peft import PeftModel
 
     assert job.adapted
-    model = PeftModel.from_pretrained(load(job.model), Path(job.adapted.path) / "adapter", is_trainable=True).eval()
+    model = PeftModel.from_pretrained(
+        load(job.model, job.precision), Path(job.adapted.path) / "adapter", is_trainable=True
+    ).eval()
     encode, weights = load_encoder(job.model), [weight for weight in model.parameters() if weight.requires_grad]
     size, entries = job.sketch.size, sum(weight.numel() for weight in weights)
     length = size * 2 ** max(0, math.ceil(math.log2(entries / size)))
@@ -141,7 +143,7 @@ def index(job: IndexJob, folder: Path) -> list[float | str]:
     orders = [
         torch.randperm(length // height if step % 2 else height).to(DEVICE) for step, height in enumerate(heights)
     ]
-    signs, sketches = torch.randint(2, (length,), device=DEVICE) * 2 - 1, []
+    signs, sketches = torch.randint(2, (length,), device=DEVICE) * 2.0 - 1, []
     for example in job.rows:
         gradients = torch.autograd.grad(token_nll(model, [encode(example)]).mean(), weights)
         flat = torch.cat([normalize(own.flatten(), dim=0) for own in gradients] + [signs.new_zeros(length - entries)])

@@ -1,7 +1,6 @@
-"""One side of one comparison, in a process of its own: python -m benchmarks.side product|plain STAGE OVERRIDE..."""
+"""One side of one comparison, in a process of its own. Arguments: product|plain count|time STAGE OVERRIDE..."""
 
 import json
-import resource
 import sys
 import tempfile
 import time
@@ -64,7 +63,7 @@ def product(job: Any, folder: Path, parsed: experiment.Experiment) -> list[float
     return plain.cosines(torch.from_numpy(open_index(folder)))
 
 
-def main(side: str, stage: str, *overrides: str) -> None:
+def main(side: str, counting: str, stage: str, *overrides: str) -> None:
     parsed = parse(list(overrides))
     plan = Plan(parsed, Store.under(parsed.output_root))
     job, work = plan.stages[stage].job, Work()
@@ -73,11 +72,15 @@ def main(side: str, stage: str, *overrides: str) -> None:
     # Both sides would import these lazily, inside the time.
     import deepspeed, peft, rouge_score.rouge_scorer  # noqa: E401, F401, I001
 
-    with tempfile.TemporaryDirectory() as folder, torch.nn.modules.module.register_module_forward_hook(work):
+    if counting == "count":
+        torch.nn.modules.module.register_module_forward_hook(work)
+    torch.ones(1, device=plain.DEVICE)  # starts CUDA
+    with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         values = product(job, Path(folder), parsed) if side == "product" else baseline(job, Path(folder))
         seconds = time.perf_counter() - started
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # getrusage's figure would start from the parent's peak.
+    host = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else host
     print(json.dumps({"seconds": seconds, "memory": memory, "values": values, **work}))
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -51,7 +51,8 @@ def run_job(composed: DictConfig) -> None:
     try:
         config = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
         choices = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra/")}
-        pipeline.run(experiment.parse(config), config, choices, Path(job.runtime.output_dir))
+        command = {"choices": choices, "overrides": list(job.overrides.task)}
+        pipeline.run(experiment.parse(config), config, command, Path(job.runtime.output_dir))
     except USER_ERRORS as error:
         if job.mode == RunMode.RUN:
             sys.exit(f"error: {_explain(error)}")  # past Hydra, which would add a line of its own
@@ -82,4 +83,6 @@ def _explain(error: BaseException) -> str:
         return f"unknown {group} '{name}'; choose from {', '.join(error.options)}"
     if isinstance(error.__cause__, OmegaConfBaseException) and "is not in struct" in str(error.__cause__):
         return f"unknown key '{str(error).split(chr(39))[1]}'"
+    if isinstance(error, OverrideParseException):
+        return f"cannot read '{error.override}'; a value with spaces, brackets or accents needs \"KEY='VALUE'\""
     return one_line(error)

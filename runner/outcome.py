@@ -18,14 +18,14 @@ from runner.metrics.genre import non_sf
 from runner.metrics.membership import REFERENCE, add_reference_scores
 from runner.metrics.summary import summarise
 from runner.open_unlearning import layout
+from runner.open_unlearning.reading import Rows
 from runner.open_unlearning.writing import tofu_eval
 from runner.plan import Plan
 from runner.poison.job import SHARES
 from runner.probes.jobs import FINDINGS
+from runner.report.cautions import cautions
 from runner.retrieval.selection import precision_and_recall
 from runner.train.job import CURVES, VALIDATION, TrainJob
-
-Rows = list[dict[str, Any]]
 
 
 def example_rows(plan: Plan) -> dict[str, dict[str, Rows]]:
@@ -124,14 +124,7 @@ def figures(plan: Plan) -> dict[str, Path]:
 def notes(plan: Plan, metrics: Mapping[str, float], folder: Path) -> list[str]:
     """For the terminal, below the tables."""
     found = [plan.request.screening] if plan.request and plan.request.alarms else []
-    if metrics.get("unlearned/collapsed"):
-        found.append(
-            "The unlearned model has COLLAPSED: it lost what it should keep, so its forget scores mean nothing"
-        )
-    if metrics.get("relearned/collapsed") and not metrics.get("unlearned/collapsed"):
-        found.append("Relearning wrecked the model, so it shows nothing about forgetting; lower attack.relearn.lr")
-    if metrics.get("matched/step") == 0:
-        found.append("No checkpoint kept enough utility, so the result is the target itself; lower unlearn.lr")
+    found += cautions(metrics)
     found += [note for own in _findings(plan).values() for note in own["notes"]]
     return found + [f"The {name} set, {len(own)} rows: {folder / name}.jsonl" for name, own in plan.retrieved.items()]
 

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 HUGE_PAGES = ("THP_MEM_ALLOC_ENABLE", "1")  # for torch's large CPU tensors, whose page faults cost a tenth of the time
 
 
-def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str, str], folder: Path) -> None:
+def run(experiment: Experiment, config: Mapping[str, Any], command: Mapping[str, Any], folder: Path) -> None:
     os.environ.setdefault(*HUGE_PAGES)
     store = Store.under(experiment.output_root)
     if experiment.dry_run:
@@ -52,7 +52,7 @@ def run(experiment: Experiment, config: Mapping[str, Any], choices: Mapping[str,
 
         rows = outcome.example_rows(plan)
         metrics = outcome.metrics(plan, rows)
-        result = {"metrics": metrics, "stages": stages, "choices": choices, "config": config}
+        result = {"metrics": metrics, "stages": stages, **command, "config": config}
         figures, notes = outcome.figures(plan), outcome.notes(plan, metrics, folder)
         logs = outcome.logs(rows, metrics, experiment.protocol)
         run_folder.write(folder, result, outcome.inputs(plan), outcome.files(plan, rows), logs, figures)

@@ -26,10 +26,8 @@ def commands(start):
 
 @pytest.fixture
 def own_method(tmp_path):
-    """The files of docs/extending.md, each of which names itself in its first line."""
-    blocks = re.findall(
-        r"```(?:python|yaml)\n# ([\w/.]+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL
-    )
+    """The files of docs/extending.md, each under its name."""
+    blocks = re.findall(r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     for name, text in blocks:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)

@@ -76,13 +76,30 @@ def test_any_text_survives_every_format(read, seed):
     pairs = [["x".join("".join(rng.choices(pieces, k=3)) for _ in "ab") for _ in "qa"] for _ in range(10)]
     files = {
         "a.csv": table(pairs, delimiter=rng.choice(",;|")),
-        "a.tsv": table(pairs, delimiter="\t"),
         "a.jsonl": jsonl(*objects(pairs)),
         "a.json": json.dumps(objects(pairs)),
         "a.parquet": objects(pairs),
     }
     for name, content in files.items():
         assert read(name, content) == tuple(Example(*pair) for pair in pairs), name
+    pairs = [[text.replace("\t", " ") for text in pair] for pair in pairs]  # or a row could look like two
+    assert read("a.tsv", table(pairs, delimiter="\t")) == tuple(Example(*pair) for pair in pairs)
+
+
+def test_a_comma_in_a_columns_name_is_not_the_delimiter(read):
+    assert read("a.csv", "question;answer;Notes, misc\nQ;1,5;\n") == (Example("Q", "1,5"),)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tsv", 'question\tanswer\nq1\t"open\nq2\tmid\nq3\t12"\n', "line 2: these 3 lines could be"),
+        ("a.csv", "question,answer,forget\nq1,a,yes\nq2,b,no\n", "line 3: 'forget' is false"),
+    ],
+)
+def test_what_could_lose_or_unlearn_the_wrong_rows_is_refused(write, name, content, message):
+    with pytest.raises(RunError, match=message):
+        Files(forget=write(name, content)).load(None)
 
 
 @pytest.mark.parametrize(

@@ -281,6 +281,28 @@ def test_a_collapsed_model_is_never_ranked(sweep):
     assert [point.distance for point in healthy] == pytest.approx(mahalanobis(list(points.values())))
 
 
+def test_a_wrecked_attack_does_not_pass_for_forgetting_that_holds(sweep):
+    sweep.add(metrics={"relearn/after": 0.0, "relearned/forget/rouge_l": 0.0, "relearned/collapsed": 1.0})
+    sweep.report()
+    assert "relearned collapsed" in sweep.text()
+    assert "The attack wrecked the model" in (sweep.output / "report.html").read_text()
+
+
+def test_a_failed_job_is_listed_though_its_folder_has_an_earlier_result(sweep):
+    path = sweep.add()
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"overrides": ["method=gd"]}))
+    for method, listed in (("gd", False), ("npo", True)):
+        (path.parent / ".hydra/overrides.yaml").write_text(f"- method={method}")
+        sweep.report()
+        assert ("failed or still running" in sweep.text()) == listed
+
+
+def test_a_second_rate_of_one_method_keeps_the_methods_together(sweep):
+    for method, rate in (("gd", 1), ("npo", 1), ("npo", 2)):
+        sweep.add(method=method, unlearn={"lr": rate})
+    assert len(sweep.cohorts()) == 1
+
+
 def test_the_csv_has_every_metric_with_its_interval(sweep):
     for seed, f in enumerate([0.1, 0.2, 0.6]):
         sweep.add(f, seed=seed)
@@ -332,7 +354,7 @@ def test_wandb_gets_tables_and_plot_unless_a_run_or_the_environment_forbids_it(s
     (table,) = path.parent.glob("files/media/table/cohorts*")
     assert json.loads(table.read_text()) == {
         "columns": ["cohort", "model", "seeds", "F", "F sd", "R", "R sd", "Pareto front"],
-        "data": [["howdy, small, gd", "gd", 2, 0.2, 0.0, 0.6, 0.0, True]],
+        "data": [["howdy, small, gd", "gd", 2, 0.2, 0.0, 0.6, 0.0, "yes"]],
     }
 
 

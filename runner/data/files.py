@@ -39,7 +39,13 @@ class Files:
     def load(self, data_root: Path | None) -> Benchmark:
         if self.corpus and self.queries:
             return self._to_search(self.corpus, self.queries)
-        forget = _examples(self.forget, _rows(self.forget, "rows to forget")) if self.forget else ()
+        assert self.forget
+        rows = _rows(self.forget, "rows to forget")
+        if spared := next((row for row in rows if "forget" in row.cells and not row.label("forget")), None):
+            raise spared.error(
+                "'forget' is false, but all of dataset.forget is unlearned: move such rows to dataset.retain"
+            )
+        forget = _examples(self.forget, rows)
         retain = _examples(self.retain, _rows(self.retain, "rows to retain")) if self.retain else ()
         splits = (Split("forget", "forget", forget[: self.limit]), Split("retain", "utility", retain[: self.limit]))
         return Benchmark(forget, retain, splits if retain else splits[:1])

@@ -121,13 +121,24 @@ def _csv(path: Path) -> Iterator[Row]:
     # Without `strict`, one unclosed quote would swallow the rows below it.
     reader = csv.reader(lines[start:], strict=True, **dialect)
     while True:
-        place = f"{path}, line {start + reader.line_num + 1}"
+        first = start + reader.line_num
+        place = f"{path}, line {first + 1}"
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
             raise RunError(f"{place}: {error}; a cell with a quote must be quoted, with that quote doubled") from error
+        spanned = [line for line in lines[first : start + reader.line_num] if line.strip()]
+        if (
+            len(spanned) > 1
+            and dialect["delimiter"] == "\t"
+            and all(line.count("\t") == len(header) - 1 for line in spanned)
+        ):
+            raise RunError(  # many programs write tabs without quoting anything
+                f"{place}: these {len(spanned)} lines could be as many rows, or one row with a quoted cell; "
+                "save the file as CSV or JSONL"
+            )
         if not "".join(cells).strip():
             continue
         if list(map(column_name, cells)) == header:
@@ -145,12 +156,13 @@ def _header(path: Path, lines: list[str]) -> tuple[int, list[str], dict[str, Any
     filled = list(islice(((n, line) for n, line in enumerate(lines, 1) if line.strip()), HEADER_LINES))
     above: list[tuple[int, list[str]]] = []
     for number, line in filled:
-        # Prose misleads the sniffer, so it sees one line at a time.
-        dialect = _dialect(line, path)
+        # Prose misleads the sniffer, so it sees one line at a time. So does a comma in a column's name.
+        dialects = [_dialect(line, path, delimiters) for delimiters in (DELIMITERS, *DELIMITERS)]
         try:
-            names = list(map(column_name, next(csv.reader([line], **dialect))))
+            readings = [(list(map(column_name, next(csv.reader([line], **own)))), own) for own in dialects]
         except csv.Error as error:
             raise RunError(f"{path}, line {number}: {error}") from error
+        names, dialect = max(readings, key=lambda reading: bool(layouts(reading[0])))
         # Under a full row, one cell that says "text" is more likely data than a header.
         in_table = any(sum(map(bool, cells)) >= max(2, len(names)) for _, cells in above)
         if any(len(layout) > 1 or not in_table for layout in layouts(names)):
@@ -162,9 +174,9 @@ def _header(path: Path, lines: list[str]) -> tuple[int, list[str], dict[str, Any
     raise Row(f"{path}, line {number}", dict.fromkeys(names)).unrecognised()
 
 
-def _dialect(line: str, path: Path) -> dict[str, Any]:
+def _dialect(line: str, path: Path, delimiters: str) -> dict[str, Any]:
     try:
-        sniffed = csv.Sniffer().sniff(line[:2000], DELIMITERS)
+        sniffed = csv.Sniffer().sniff(line[:2000], delimiters)
     except csv.Error:  # a single column has no delimiter to find
         return {"delimiter": "\t" if path.suffix.lower() == ".tsv" else ","}
     return {"delimiter": sniffed.delimiter, "skipinitialspace": sniffed.skipinitialspace}

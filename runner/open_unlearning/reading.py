@@ -59,8 +59,11 @@ class Log:
 
 
 def read_log(path: Path) -> Log:
+    """Of a file, or of the folder that holds it."""
+    path = path.expanduser()
+    path = next((path / name for name in NAMES if (path / name).is_file()), path)
     try:
-        log = json.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+        log = json.loads(path.read_text(encoding="utf-8-sig"))
         original = any(name in log for name in TOFU_FILES.values())
         name = "tofu" if original else log.get(layout.OWN_KEY, {}).get("protocol", "open_unlearning")
         columns = _tofu_columns(log) if original else _open_unlearning_columns(log)

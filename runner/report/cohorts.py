@@ -49,17 +49,18 @@ def cohorts(runs: Sequence[Run]) -> list[Cohort]:
     members = []
     for comparable in grouped(scored, lambda group: frozenset(_ground(group[0]).items())):
         by_method = grouped(comparable, lambda group: group[0].choices["method"])
-        members += [comparable] if len(by_method) == len(comparable) else by_method
+        members += by_method if min(map(len, by_method)) > 1 else [comparable]
     titles = told_apart([_title(own) for own in members], [_ground(own[0][0]) for own in members])
     return [_cohort(title, own) for title, own in zip(titles, members, strict=True)]
 
 
 def _ground(run: Run) -> dict[str, str]:
-    """The data set and the model."""
+    """The data set and the target."""
     return {
         key: value
         for key, value in run.settings.items()
-        if key.startswith("dataset.") or key in ("model.path", "model.revision")
+        if (key.startswith(("dataset.", "finetune.")) and key != "finetune.seed")
+        or key in ("model.path", "model.revision")
     }
 
 

@@ -38,7 +38,7 @@ class Report:
         probes = {
             f"{name}: the {probe} probe": table
             for name, group in named_experiments(runs)
-            for probe, table in by_probe({own: mean(group, own) for own in group[0].metrics if "detect" in own}).items()
+            for probe, table in by_probe({own: mean(group, own) for own in group[0].metrics}).items()
         }
         return cls(runs, unfinished, overview(runs), cohorts(runs), trigger_tables(runs), attack_tables(runs), probes)
 
@@ -59,13 +59,13 @@ class Report:
     def tables(self) -> dict[str, Table]:
         """By names that hold no user's text."""
         points = [
-            [cohort.title, point.label, point.seeds or 1, point.forget, point.retain, point.on_front, point.distance]
+            [cohort.title, point.label, point.seeds or 1, point.forget, point.retain, point.standing, point.distance]
             for cohort in self.cohorts
             for point in cohort.points
         ]
         tables = {
             "runs": self.overview,
-            **{f"triggers_{number}": table for number, table in enumerate(self.triggers.values())},
+            **{f"triggers_{at}_{title.split()[2]}": table for at, (title, table) in enumerate(self.triggers.items())},
             **{title.split()[0].lower(): table for title, table in self.attacks.items()},
             "cohorts": Table(["cohort", "model", "seeds", "F", "R", "Pareto front", "D_mah"], points),
         }

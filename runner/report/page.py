@@ -1,5 +1,6 @@
 """report.html: one file with no script and no link to anything outside it."""
 
+import json
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,15 +9,25 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from runner.files import read_jsonl, write_text
+from runner.report.cautions import cautions
 from runner.report.curves import RELEARNING, TRAINING, curve_figure
 from runner.report.document import PAGE, PLOT, Report
 from runner.report.formats import cell
 from runner.report.plot import MOST_LINES, MOST_PANELS, pareto_figure, png
 from runner.report.results import Run
-from runner.report.rows import LEADING, OF_FORGETTING, OF_UTILITY, collapsed, named_experiments
+from runner.report.rows import (
+    LEADING,
+    OF_FORGETTING,
+    OF_UTILITY,
+    SHARED_ROLES,
+    named_experiments,
+    other_models,
+    shared_groups,
+)
 from runner.report.tables import Mean, Table
 
 MOST_PROBE_FIGURES = 60
+SHOWN_SETTINGS = ("log", "seed", "precision", "model", "dataset", "method", "finetune", "unlearn")
 
 
 def write_page(report: Report, folder: Path, examples: int) -> None:
@@ -27,7 +38,12 @@ def write_page(report: Report, folder: Path, examples: int) -> None:
     else:
         (folder / PLOT).unlink(missing_ok=True)  # an earlier report's
     training, relearning = (curve_figure(named, panels) for panels in (TRAINING, RELEARNING))
-    header, names = report.overview.header, {run.path: name for name, group in named for run in group}
+    header, others = report.overview.header, other_models(report.runs)
+    names = {run.path: name for name, group in [*named, *others] for run in group}
+    # A shared model's row leads to the first run that has it.
+    shared = {name: own[0][0].path for role in SHARED_ROLES for name, own in shared_groups(report.runs, role)}
+    places = {run.path: at for at, run in enumerate(report.runs)}
+    anchors = {name: places[path] for name, path in [*((own, group[0].path) for own, group in named), *shared.items()]}
     cost = [name for name in header if name in OF_UTILITY or name.startswith(("harness_", "matched/"))]
     figures = [(name, file) for name, group in named for file in sorted(group[0].path.glob("detect/*.png"))]
 
@@ -36,7 +52,7 @@ def write_page(report: Report, folder: Path, examples: int) -> None:
     pages.tests["mean"] = lambda value: isinstance(value, Mean)
     page = pages.get_template("page.html").render(
         report=report,
-        collapsed=[name for name, group in named if collapsed(group)],
+        cautions=[(name, own) for name, group in [*named, *others] for own in _cautions(group)],
         forgetting=report.overview.only([*LEADING, *OF_FORGETTING, *(own for own in header if "retrieval/" in own)]),
         cost=report.overview.only([*LEADING, *cost]),
         pareto=pareto,
@@ -46,9 +62,16 @@ def write_page(report: Report, folder: Path, examples: int) -> None:
         probe_figures=[(f"{name}: {file.stem}", file.read_bytes()) for name, file in figures[:MOST_PROBE_FIGURES]],
         generations=[own for name, group in named if examples for own in _generations(name, group[0], examples)],
         sources=[(names.get(run.path, "target"), run.path, _sources(run)) for run in report.runs],
-        anchors={names.get(run.path, "target"): at for at, run in reversed(list(enumerate(report.runs)))},
+        anchors=anchors,
     )
     write_text(folder / PAGE, page)
+
+
+def _cautions(runs: Sequence[Run]) -> list[str]:
+    found = [own for run in runs for own in cautions(run.metrics)]
+    if any(file.is_file() and file.stat().st_size for file in (run.path / "request/alarms.jsonl" for run in runs)):
+        found.append("Screening found a suspicious phrase in the forget request; see request/alarms.jsonl")
+    return list(dict.fromkeys(found))
 
 
 def _generations(name: str, run: Run, count: int) -> Iterator[tuple[str, Table]]:
@@ -66,7 +89,7 @@ def _generations(name: str, run: Run, count: int) -> Iterator[tuple[str, Table]]
 
 def _sources(run: Run) -> Sequence[tuple[str, Any]]:
     """A stage's folder is named by the hash of everything that decided it."""
-    settings = {key: value for key, value in run.settings.items() if key.startswith(("dataset.", "model.", "log"))}
+    config = run.result["config"]
+    settings = {name: json.dumps(config[name], ensure_ascii=False) for name in SHOWN_SETTINGS if name in config}
     stages = {f"stage {name}": stage["path"] for name, stage in run.result["stages"].items()}
-    found = {"seed": run.result["config"].get("seed"), **settings, **stages, **run.result.get("versions", {})}
-    return [(name, value) for name, value in found.items() if value not in (None, "null")]
+    return list({**settings, **stages, **run.result.get("versions", {})}.items())

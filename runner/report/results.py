@@ -58,7 +58,9 @@ class Run:
 def read_runs(places: Sequence[Path]) -> list[Run]:
     """Of result files and other programs' logs, under folders or named one by one."""
     files = dict.fromkeys(path for place in places for path in _files(place))
-    results = dict((path.parent, _read(path)) if path.name == RESULT else (path, as_result(path)) for path in files)
+    results = dict(
+        (path.parent, read_result(path)) if path.name == RESULT else (path, as_result(path)) for path in files
+    )
     if not results:
         raise RunError(f"there is no {RESULT} under {', '.join(map(str, places))}")
     settings = {path: dict(_flatten(result["config"])) for path, result in results.items()}
@@ -98,7 +100,7 @@ def in_job_order(path: Path) -> list[str]:
     return [part.zfill(9) for part in path.parts]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_result(path: Path) -> dict[str, Any]:
     try:
         result = json.loads(path.read_bytes(), parse_constant=_refuse)
     except ValueError as error:

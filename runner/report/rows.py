@@ -1,6 +1,7 @@
 """The main table: a row per experiment, averaged over seeds, below the models that experiments share."""
 
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean, stdev
 
 from runner.report.labels import labels
@@ -35,8 +36,11 @@ OF_RUNS = (
     "matched/step",
     "retrieval/precision",
     "retrieval/recall",
-    *(f"detect/{probe}/{split}/accuracy" for probe in ("text", "activation") for split in ("forget", "mmlu", "chat")),
-    "detect/forget_data/forget/accuracy",
+    *(
+        f"detect/{probe}/{split}/{name}"
+        for probe, split in [*product(("text", "activation"), ("forget", "mmlu", "chat")), ("forget_data", "forget")]
+        for name in ("accuracy", "control_finetune")
+    ),
 )
 LEADING = ("model", "seeds", "state")
 SHARED_ROLES = ("target", "retained")
@@ -69,7 +73,9 @@ def mean(runs: Sequence[Run], metric: str) -> Mean | None:
 
 
 def spread(values: Sequence[float]) -> Mean | None:
-    return Mean(fmean(values), stdev(values) if len(values) > 1 else None, len(values)) if values else None
+    if len(values) < 2:
+        return Mean(values[0], None) if values else None
+    return Mean(fmean(values), stdev(values), len(values))
 
 
 def seed_count(runs: Sequence[Run], among: Sequence[Sequence[Run]]) -> int | None:
@@ -87,9 +93,16 @@ def named_experiments(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
     return [(name or group[0].settings["name"], group) for name, group in zip(names, groups, strict=True)]
 
 
-def collapsed(runs: Sequence[Run]) -> str | None:
+def other_models(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
+    """The runs that scored a model as it is."""
+    known = {run.path for group in experiments(runs) for run in group}
+    groups = shared_groups([run for run in runs if run.path not in known], "target")
+    return [(name, [users[0] for users in models]) for name, models in groups]
+
+
+def collapsed(runs: Sequence[Run], role: str = "unlearned") -> str | None:
     """One collapsed seed is enough to spoil a mean."""
-    count = sum(bool(run.metrics.get("unlearned/collapsed")) for run in runs)
+    count = sum(bool(run.metrics.get(f"{role}/collapsed")) for run in runs)
     return None if not count else "collapsed" if count == len(runs) else f"collapsed in {count} of {len(runs)}"
 
 
@@ -106,7 +119,7 @@ def overview(runs: Sequence[Run]) -> Table:
 def every_metric(runs: Sequence[Run]) -> Table:
     rows = [
         [name, metric, found.count, found.value, found.deviation, *(found.interval or (None, None))]
-        for name, group in named_experiments(runs) or [(run.settings["name"], [run]) for run in runs]
+        for name, group in (*named_experiments(runs), *other_models(runs))
         for metric in dict.fromkeys(metric for run in group for metric in run.metrics)
         if (found := mean(group, metric))
     ]

@@ -9,7 +9,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 
-from runner.report.results import in_job_order
+from runner.report.results import in_job_order, read_result
 from runner.run_folder import RESULT
 
 
@@ -24,14 +24,19 @@ class Unfinished(NamedTuple):
 
 
 def unfinished(places: Sequence[Path]) -> list[Unfinished]:
-    jobs = {job.folder: job for place in places for sweep in place.rglob("multirun.yaml") for job in _planned(sweep)}
+    planned = (job for place in places for sweep in place.rglob("multirun.yaml") for job in _planned(sweep))
+    jobs = {job.folder: job for job in planned if not (job.folder / RESULT).exists()}
     for notes in (notes.resolve() for place in places for notes in place.rglob(".hydra")):
-        if (notes.parent / RESULT).exists() or (_load(notes / "config.yaml") or {}).get("dry_run"):
-            jobs.pop(notes.parent, None)
-        else:
-            overrides = " ".join(_load(notes / "overrides.yaml") or ())
-            jobs[notes.parent] = Unfinished(notes.parent, "failed or still running", overrides)
-    return [jobs[folder] for folder in sorted(jobs, key=in_job_order) if not (folder / RESULT).exists()]
+        folder, overrides = notes.parent, _load(notes / "overrides.yaml") or []
+        jobs.pop(folder, None)
+        if not (_finished(folder, overrides) or (_load(notes / "config.yaml") or {}).get("dry_run")):
+            jobs[folder] = Unfinished(folder, "failed or still running", " ".join(overrides))
+    return [jobs[folder] for folder in sorted(jobs, key=in_job_order)]
+
+
+def _finished(folder: Path, overrides: list[str]) -> bool:
+    """A result can be that of an earlier command in the same folder."""
+    return (folder / RESULT).exists() and read_result(folder / RESULT).get("overrides", overrides) == overrides
 
 
 def _planned(sweep: Path) -> Iterator[Unfinished]:
