@@ -13,6 +13,7 @@ from runner.errors import RunError
 from runner.files import write_text
 
 PACKAGE = Path(__file__).parent
+PLAIN = (str, int, type(None))
 
 _first_seen: dict[Path, str] = {}  # each source file's digest
 
@@ -49,19 +50,26 @@ def _file_digest(file: Path, memo: Path) -> str:
 
 
 def _describe(value: object, classes: set[type]) -> object:
+    if isinstance(value, PLAIN):
+        return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        classes.add(type(value))
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
-        return [type(value).__module__, type(value).__qualname__, _describe(fields, classes)]
-    if isinstance(value, Mapping):
-        return {name: _describe(value[name], classes) for name in sorted(value)}
+        classes.add(kind := type(value))
+        return [kind.__module__, kind.__qualname__, *(_describe(getattr(value, own), classes) for own in _fields(kind))]
     if isinstance(value, list | tuple):
         return [_describe(item, classes) for item in value]
+    if isinstance(value, Mapping):
+        return {name: _describe(value[name], classes) for name in sorted(value)}
     if isinstance(value, Path):
         if not value.is_file():
             raise RunError(f"'{value}' is not a file")
         return hashlib.sha256(value.read_bytes()).hexdigest()
     return value
+
+
+@cache
+def _fields(kind: type) -> list[str]:
+    """Their names need not enter the key, because the class's source does."""
+    return [field.name for field in dataclasses.fields(kind) if field.compare]
 
 
 def _sources(modules: set[str]) -> set[str]:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rank_bm25 import BM25Okapi
 
 from runner.data.fictional import Fictional
 from runner.errors import RunError
@@ -15,7 +16,9 @@ from runner.retrieval.fused import Fused
 from runner.retrieval.index import open_index
 from runner.retrieval.ranking import rank
 from runner.retrieval.raslik import Raslik
+from runner.retrieval.retriever import text
 from runner.retrieval.selection import Retrieval
+from runner.words import words
 from tests.runs import ROOT, cached
 from tests.test_cli import refused
 
@@ -196,3 +199,11 @@ def test_fusion_weighs_both_sources_alike_whatever_their_scale(monkeypatch):
     monkeypatch.setattr(Raslik, "scores", lambda *_: np.array([[0.01, 0.01, -0.01, -0.01], [0.0, 0.0, 0.0, 0.0]]))
     monkeypatch.setattr(BM25, "scores", lambda *_: np.array([[90.0, 10.0, 90.0, 10.0], [0.0, 0.0, 0.0, 0.0]]))
     np.testing.assert_allclose(Fused(sketch=None, bm25_weight=1).scores(None, None), [[2, 0, 0, -2]], atol=1e-9)
+
+
+def test_bm25_gives_the_librarys_scores():
+    rows = Fictional(6, 1).load(None).train
+    queries = (*rows[:2], Example("town town", "unheard"))
+    index = BM25Okapi([words(text(row)) for row in rows])
+    expected = [index.get_scores(words(text(query))) for query in queries]
+    np.testing.assert_allclose(BM25().scores(Corpus(rows, queries), None), expected)

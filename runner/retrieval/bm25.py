@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,9 +21,21 @@ class BM25(Retriever):
         import numpy as np
         from rank_bm25 import BM25Okapi
 
-        index = BM25Okapi([_words(row) for row in corpus.rows])
-        return np.stack([index.get_scores(_words(query)) for query in corpus.queries])
+        index = BM25Okapi(map(_words, corpus.rows))
+        index.doc_len = np.array(index.doc_len)  # or each call below converts the list
+        queries = [Counter(_words(query)) for query in corpus.queries]
+        # The library's own search goes through the whole corpus for every word of every query.
+        rows_with: dict[str, list[int]] = {word: [] for query in queries for word in query}
+        for row, counts in enumerate(index.doc_freqs):
+            for word in counts.keys() & rows_with.keys():
+                rows_with[word].append(row)
+        scores = np.zeros((len(queries), len(corpus.rows)))
+        for word, rows in rows_with.items():
+            if rows:
+                scores[:, rows] += np.outer([query[word] for query in queries], index.get_batch_scores([word], rows))
+        return scores
 
 
 def _words(example: Example) -> list[str]:
-    return words(text(example)) or text(example).split()
+    """Interned, or the index would hold a copy of each word for every row that has it."""
+    return list(map(sys.intern, words(text(example)) or text(example).split()))
