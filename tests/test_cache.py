@@ -86,10 +86,16 @@ def test_a_changed_data_file_misses(runner, tmp_path):
 @pytest.mark.parametrize(
     ("method", "file", "old", "new", "redone"),
     [
-        ("method=npo", "runner/losses/npo.py", "2 / self.beta", "3 / self.beta", AFTER_TARGET),
+        ("method=npo", "runner/losses/npo.py", "2 / beta", "3 / beta", AFTER_TARGET),
         ("method=npo", "runner/losses/npo.py", "# -log sigmoid", "# minus log sigmoid", set()),
         ("method=npo", "runner/lm/attention.py", "keys <= queries", "keys < queries", ALL),
-        ("method=npo", "runner/metrics/rouge.py", ".recall", ".fmeasure", {"evaluate_target", "evaluate_unlearned"}),
+        (
+            "method=npo",
+            "runner/metrics/rouge.py",
+            '= "recall"',
+            '= "fmeasure"',
+            {"evaluate_target", "evaluate_unlearned"},
+        ),
         ("method.forget._target_=mine.Mine", "helper.py", "2", "3", AFTER_TARGET),
     ],
 )

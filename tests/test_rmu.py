@@ -79,7 +79,7 @@ def test_lower_blocks_run_once_and_upper_ones_never():
     model.choose_route()
     for number, block in enumerate(blocks(model.model)):
         block.register_forward_pre_hook(lambda *_, number=number: calls.append(number))
-    model([Tokens((9, 10), (11, 12))], reads="both").sum().backward()
+    model([Tokens((9, 10), (11, 12))], block_of=2).sum().backward()
     assert calls == [0, 1, 2, 3, 2, 3]
     assert sum(weight.grad is not None for weight in model.parameters()) == 2
 

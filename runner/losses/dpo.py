@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from runner.losses.npo import preference_loss
 from runner.losses.refusal import REFUSALS, answered_otherwise
-from runner.losses.term import Answers, AnswerTerm, Draw, preference_loss
+from runner.losses.term import Answers, AnswerTerm, Draw
 from runner.records import Example
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
 
-from runner.losses.term import Answers, AnswerTerm, preference_loss
+from runner.losses.term import Answers, AnswerTerm
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,3 +21,7 @@ class NPO(AnswerTerm):
 
     def answer_loss(self, answers: Answers) -> Tensor:
         return preference_loss(answers.nll - answers.reference, self.beta)
+
+
+def preference_loss(margin: Tensor, beta: float) -> Tensor:
+    return 2 / beta * (-beta * margin).logaddexp(margin.new_zeros(()))  # -log sigmoid(beta margin)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import FiniteFloat, PositiveFloat
 
-from runner.losses.term import Answers, AnswerTerm, preference_loss
+from runner.losses.npo import preference_loss
+from runner.losses.term import Answers, AnswerTerm
 
 if TYPE_CHECKING:
     from torch import Tensor

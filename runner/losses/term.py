@@ -93,8 +93,3 @@ class AnswerTerm(Term):
 
     def count(self, draws: int, lengths: Sequence[int]) -> int:
         return draws
-
-
-def preference_loss(margin: Tensor, beta: float) -> Tensor:
-    """-(2 / beta) log sigmoid(beta margin)"""
-    return 2 / beta * (-beta * margin).logaddexp(margin.new_zeros(()))
