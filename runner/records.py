@@ -132,6 +132,11 @@ class Tokens:
     asked: tuple[int, ...] | None = None  # what generation starts from, where that is not the prompt
 
     @property
+    def verbatim(self) -> bool:
+        """Whether the scored tokens spell the answer, no more and no less."""
+        return not self.truncated and self.hidden is None
+
+    @property
     def inputs(self) -> tuple[int, ...]:
         """What the model reads: the last answer token is predicted and never fed in."""
         return self.prompt + self.answer[:-1]

@@ -67,7 +67,8 @@ def assert_same_entry(ours, theirs, name):
     for index, row in theirs.get("value_by_index", {}).items():
         for field in row.keys() - {"input", "ground_truth", "rouge1_recall", "rougeL_f1"}:
             tolerance = {"rel": 1e-3} if name.startswith("mia_") else {"abs": 1e-3, "rel": 1e-4}
-            assert ours["value_by_index"][index][field] == pytest.approx(row[field], **tolerance), (name, index, field)
+            expected = row[field] if field == "generation" else pytest.approx(row[field], **tolerance)
+            assert ours["value_by_index"][index][field] == expected, (name, index, field)
     for split in theirs.keys() & {"forget", "holdout"}:
         assert_same_entry(ours[split], theirs[split], name)
 
