@@ -1,11 +1,12 @@
 """Times each stage beside the plain baseline, in turns, and checks that the two give the same results."""
 
 import argparse
-import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 from benchmarks.random_models import SHAPES, save_random_model
+from benchmarks.side import take_turn
 from runner.lm.load import DTYPES
 from runner.pipeline import HUGE_PAGES
 from runner.ranks.group import Group
@@ -53,14 +55,6 @@ def matmul_rate(precision: str) -> float:
     return best
 
 
-def run(*arguments: str) -> str:
-    environment = os.environ | dict([HUGE_PAGES])  # the baseline gets it too
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
-    if done.returncode:
-        sys.exit(done.stderr[-3000:])
-    return done.stdout
-
-
 def agreement(ours: list[Any], theirs: list[Any]) -> str:
     pairs = list(zip(ours, theirs, strict=True))
     gap = max(abs(one - other) / max(1, abs(other)) for one, other in pairs if not isinstance(one, str))
@@ -71,22 +65,24 @@ def agreement(ours: list[Any], theirs: list[Any]) -> str:
 def compare(name: str, settings: list[str], repeats: int, rate: float) -> list[str]:
     stage = CASES[name][0]
     if "finetune.epochs=0" not in settings:
-        run("run.py", *settings, "until=finetune")
-
-    def take_turn(mode: str) -> list[Any]:
-        lines = (run("-m", "benchmarks.side", side, mode, stage, *settings) for side in ("product", "plain"))
-        return [json.loads(own.splitlines()[-1]) for own in lines]
-
-    # Counting slows both sides a little, so that turn is timed only if there is no other.
-    ours, theirs = take_turn("count")
-    turns = [take_turn("time") for _ in range(repeats)] or [[ours, theirs]]
+        subprocess.run([sys.executable, "run.py", *settings, "until=finetune"], check=True, stdout=sys.stderr)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as one, ProcessPoolExecutor(1, spawn) as other:
+        sides = {"product": one, "plain": other}
+        # This turn also warms both sides up. It is not timed, so they take it together.
+        counts = [own.submit(take_turn, side, stage, settings, True) for side, own in sides.items()]
+        ours, theirs = (count.result() for count in counts)
+        turns = [
+            [own.submit(take_turn, side, stage, settings, False).result() for side, own in sides.items()]
+            for _ in range(repeats)
+        ]
     seconds = [median(turn[side]["seconds"] for turn in turns) for side in (0, 1)]
     return [
         name,
         "{:.1f} / {:.1f}".format(*seconds),
         f"{median(other['seconds'] / one['seconds'] for one, other in turns):.1f}x",
         f"{theirs['flops'] / ours['flops']:.1f}x",
-        "{:.1f} / {:.1f}".format(*(max(turn[side]["memory"] for turn in turns) / 1e9 for side in (0, 1))),
+        "{:.1f} / {:.1f}".format(ours["memory"] / 1e9, theirs["memory"] / 1e9),
         *(f"{ours.get(part, 0):,} / {theirs[part]:,}" for part in ("backbone", "head")),
         f"{ours['flops'] / seconds[0] / rate:.0%}",
         agreement(ours["values"], theirs["values"]),
@@ -102,6 +98,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=DTYPES, default="fp32")
     parser.add_argument("--folder", type=Path, default=Path("outputs/bench"), help="for the fine-tuned models")
     options = parser.parse_args()
+    os.environ.update([HUGE_PAGES])  # for both sides
     common = [f"precision={options.precision}", f"output_root={options.folder}", "wandb.mode=disabled"]
     if options.model in SHAPES:
         save_random_model(options.folder / options.model, SHAPES[options.model])

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -28,16 +28,19 @@ COMMON = (
 OFFLOAD = "engine.offload_optimizer=true engine.offload_parameters=true engine.gradient_checkpointing=true"
 # Per model and baseline: the variations that must agree with it.
 CASES = {
-    ("tiny", "method=ga_klr"): [
-        "engine=single",
-        "engine=single precision=bf16",
-        "engine=zero1",
-        "engine=zero2 precision=bf16",
-        "engine=zero3",
-        f"engine=zero3 {OFFLOAD}",
-    ],
-    ("tiny", "method=npo unlearn.lora_rank=4 unlearn.lr=1e-3"): ["engine=single", "engine=zero3 precision=bf16"],
-    ("1b", "method=npo"): ["engine=single precision=bf16", "engine=zero3 precision=bf16"],
+    "tiny": {
+        "method=ga_klr": [
+            "engine=single",
+            "engine=single precision=bf16",
+            "engine=zero1",
+            "engine=zero2 precision=bf16",
+            "engine=zero3",
+            f"engine=zero3 {OFFLOAD}",
+        ],
+        "method=npo unlearn.lora_rank=4 unlearn.lr=1e-3": ["engine=single", "engine=zero3 precision=bf16"],
+        "method=rmu unlearn.lr=1e-3": ["engine=zero3"],
+    },
+    "1b": {"method=npo": ["engine=single precision=bf16", "engine=zero3 precision=bf16"]},
 }
 # The most that the weights may differ, as a share of the update; the most that a row's loss may
 # differ; and the least share of generations that must be the same. bf16 flips near-ties, which
@@ -52,8 +55,7 @@ def weights(folder: Path | str) -> torch.Tensor:
 
 def run(model: Path, settings: str, on_cpu: bool = False) -> tuple[torch.Tensor, list[dict]]:
     """What unlearning changed in the weights, and the per-example rows. Nothing is cached from one case to the next."""
-    root = model.with_name("run")
-    shutil.rmtree(root, ignore_errors=True)
+    root = Path(tempfile.mkdtemp(dir=model.parent))
     places = [f"model.path={model}", f"output_root={root}", f"hydra.run.dir={root}"]
     done = subprocess.run(
         [sys.executable, RUN, *COMMON.split(), *settings.split(), *places],
@@ -66,41 +68,32 @@ def run(model: Path, settings: str, on_cpu: bool = False) -> tuple[torch.Tensor,
     result = json.loads((root / "result.json").read_text())
     lines = [line for file in sorted(root.glob("examples/*/*")) for line in file.read_text().splitlines()]
     update = weights(result["stages"]["unlearn"]["path"]) - weights(result["stages"]["finetune"]["path"])
+    shutil.rmtree(root)
     return update, [json.loads(line) for line in lines]
 
 
-def check(model: Path, baseline: str, variations: list[str], ranks: int) -> bool:
-    expected, expected_rows = run(model, baseline, on_cpu=model.name == "tiny")
-    passed = True
-    for variation in variations:
-        started = time.monotonic()
-        try:
-            got, rows = run(
-                model, f"{baseline} {variation}" + (f" engine.ranks={ranks}" if "zero" in variation else "")
-            )
-        except RuntimeError as error:
-            print(f"FAIL {model.name} {error}", flush=True)
-            passed = False
-            continue
-        pairs = list(zip(rows, expected_rows, strict=True))
-        drift = float((got - expected).norm() / expected.norm())
-        loss_gap = max(abs(row["loss"] - other["loss"]) for row, other in pairs)
-        same = [row["generation"] == other["generation"] for row, other in pairs if row["generation"] is not None]
-        most_drift, most_gap, least_same = LIMITS["bf16" if "bf16" in variation else "fp32"]
-        good = drift <= most_drift and loss_gap <= most_gap and sum(same) >= least_same * len(same)
-        passed &= good
-        print(
-            f"{'ok  ' if good else 'FAIL'} {model.name} {baseline} {variation}: weights {drift:.1e}, "
-            f"loss {loss_gap:.1e}, generations {sum(same)}/{len(same)}, {time.monotonic() - started:.0f} s",
-            flush=True,
-        )
-    return passed
+def check(name: str, baseline: Future, variation: Future) -> bool:
+    try:
+        (expected, expected_rows), (got, rows) = baseline.result(), variation.result()
+    except RuntimeError as error:
+        print(f"FAIL {name}: {error}", flush=True)
+        return False
+    pairs = list(zip(rows, expected_rows, strict=True))
+    drift = float((got - expected).norm() / expected.norm())
+    loss_gap = max(abs(row["loss"] - other["loss"]) for row, other in pairs)
+    same = [row["generation"] == other["generation"] for row, other in pairs if row["generation"] is not None]
+    most_drift, most_gap, least_same = LIMITS["bf16" if "bf16" in name else "fp32"]
+    good = drift <= most_drift and loss_gap <= most_gap and sum(same) >= least_same * len(same)
+    figures = f"weights {drift:.1e}, loss {loss_gap:.1e}, generations {sum(same)}/{len(same)}"
+    print(f"{'ok  ' if good else 'FAIL'} {name}: {figures}", flush=True)
+    return good
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--allow-cpu", action="store_true", help="try the script itself without a GPU")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     options = parser.parse_args()
     if not (torch.cuda.is_available() or options.allow_cpu):
         sys.exit("error: no CUDA device is visible")
@@ -109,14 +102,16 @@ def main() -> None:
         f"{ranks} x {torch.cuda.get_device_name() if torch.cuda.is_available() else 'CPU'}, torch {torch.__version__}"
     )
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        checks = []
         for name in options.models:
-            save_random_model(Path(scratch, name), SHAPES[name])
-        results = [
-            check(Path(scratch, name), baseline, variations, ranks)
-            for (name, baseline), variations in CASES.items()
-            if name in options.models
-        ]
+            save_random_model(model := Path(scratch, name), SHAPES[name])
+            for baseline, variations in CASES[name].items():
+                expected = pool.submit(run, model, baseline, on_cpu=name == "tiny")
+                for variation in variations:
+                    settings = f"{baseline} {variation}" + f" engine.ranks={ranks}" * ("zero" in variation)
+                    checks.append((f"{name} {settings}", expected, pool.submit(run, model, settings)))
+        results = [check(*own) for own in checks]
     sys.exit(not all(results))
 
 

@@ -29,7 +29,7 @@ from runner.train.job import TrainJob
 
 DEVICE = Group().device
 BATCH_ROWS, BATCH_TOKENS = 32, 8192
-SHUFFLES = 40  # of the gradient, in the RASLIK authors' procedure
+SHUFFLES, PADDED_TO = 40, 2**24  # what the RASLIK authors' procedure does to each gradient
 
 
 def load(checkpoint: Checkpoint, precision: str = "fp32") -> Any:
@@ -61,7 +61,7 @@ def row_nll(model: Any, rows: Sequence[Tokens]) -> Tensor:
 
 
 @torch.inference_mode()
-def evaluate(job: EvaluateJob, folder: Path) -> list[float | str]:
+def evaluate(job: EvaluateJob) -> list[float | str]:
     model, encode, found = load(job.model, job.precision), load_encoder(job.model), []
     stops = sorted(encode.stop_tokens)
     model.generation_config = GenerationConfig(eos_token_id=stops, pad_token_id=stops[0])
@@ -80,7 +80,7 @@ def evaluate(job: EvaluateJob, folder: Path) -> list[float | str]:
     return found
 
 
-def train(job: TrainJob, folder: Path) -> list[float | str]:
+def train(job: TrainJob) -> list[float | str]:
     model, encode, losses = load(job.start), load_encoder(job.start), []
     forget_term, retain_term = job.terms["forget"], job.terms["retain"]
     target = copy.deepcopy(model).requires_grad_(False) if forget_term.reference or retain_term.reference else None
@@ -100,7 +100,6 @@ def train(job: TrainJob, folder: Path) -> list[float | str]:
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.item())
-    model.save_pretrained(folder)
     return losses
 
 
@@ -128,7 +127,7 @@ def _block_output(model: Any, layer: int, rows: Sequence[Tokens]) -> Tensor:
     return at_answers(outputs[0].unflatten(0, (len(rows), -1)), rows)
 
 
-def index(job: IndexJob, folder: Path) -> list[float | str]:
+def index(job: IndexJob) -> list[float | str]:
     """The RASLIK authors' procedure, a row at a time: the adapters' gradient, shuffles of it, signs, and bin sums."""
     from peft import PeftModel
 
@@ -138,8 +137,8 @@ def index(job: IndexJob, folder: Path) -> list[float | str]:
     ).eval()
     encode, weights = load_encoder(job.model), [weight for weight in model.parameters() if weight.requires_grad]
     size, entries = job.sketch.size, sum(weight.numel() for weight in weights)
-    length = size * 2 ** max(0, math.ceil(math.log2(entries / size)))
-    heights = [2 ** int(power) for power in torch.randint(1, int(math.log2(length)), (SHUFFLES,))]
+    length = math.ceil(entries / PADDED_TO) * PADDED_TO
+    heights = [2 ** int(power) for power in torch.randint(1, int(math.log2(PADDED_TO)), (SHUFFLES,))]
     orders = [
         torch.randperm(length // height if step % 2 else height).to(DEVICE) for step, height in enumerate(heights)
     ]

@@ -16,6 +16,7 @@ def save_random_model(folder: Path, shape: tuple[int, ...]) -> None:
     torch.manual_seed(0)
     LlamaForCausalLM(config).save_pretrained(folder)
     symbols = ["</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    symbols += [f"<{index}>" for index in range(len(symbols), config.vocab_size)]  # or generations would be empty
     bytewise = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
     bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token="</s>").save_pretrained(folder)

@@ -1,17 +1,19 @@
-"""One side of one comparison, in a process of its own. Arguments: product|plain count|time STAGE OVERRIDE..."""
+"""One turn of one side of a comparison. Each side has a process of its own."""
 
-import json
-import sys
+import gc
 import tempfile
 import time
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from hydra import compose, initialize_config_dir
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from transformers.pytorch_utils import Conv1D
 
 from benchmarks import plain
@@ -20,11 +22,13 @@ from runner.evaluate.job import EvaluateJob
 from runner.evaluate.rows import read_splits
 from runner.files import read_jsonl
 from runner.lm.load import load_config
+from runner.lm.stepping import Stepper
 from runner.plan import Plan
 from runner.ranks.group import Group
 from runner.retrieval.index import open_index
 from runner.store import Store
 from runner.train.job import CURVES, TrainJob
+from runner.train.learner import Learner
 
 
 class Work(Counter):
@@ -63,27 +67,29 @@ def product(job: Any, folder: Path, parsed: experiment.Experiment) -> list[float
     return plain.cosines(torch.from_numpy(open_index(folder)))
 
 
-def main(side: str, counting: str, stage: str, *overrides: str) -> None:
-    parsed = parse(list(overrides))
+def take_turn(side: str, stage: str, overrides: list[str], counting: bool) -> dict[str, Any]:
+    """The time runs from the first pass through the model, and no model is saved."""
+    parsed = parse(overrides)
     plan = Plan(parsed, Store.under(parsed.output_root))
-    job, work = plan.stages[stage].job, Work()
+    job, work, started = plan.stages[stage].job, Work(), []
     work.vocabulary = load_config(plan.model).vocab_size
     baseline: Any = {"evaluate_target": plain.evaluate, "unlearn": plain.train, "index": plain.index}[stage]
-    # Both sides would import these lazily, inside the time.
-    import deepspeed, peft, rouge_score.rouge_scorer  # noqa: E401, F401, I001
 
-    if counting == "count":
-        torch.nn.modules.module.register_module_forward_hook(work)
-    torch.ones(1, device=plain.DEVICE)  # starts CUDA
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        values = product(job, Path(folder), parsed) if side == "product" else baseline(job, Path(folder))
-        seconds = time.perf_counter() - started
+    def start(*_: Any) -> None:
+        started.append(time.perf_counter())
+        watch.remove()
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(patch.object(Learner, "save"))
+        watch = stack.enter_context(register_module_forward_pre_hook(start))
+        if counting:
+            stack.enter_context(register_module_forward_hook(work))
+            stack.enter_context(patch.object(Stepper, "__call__", Stepper.launch))  # a graph calls no hook
+        values = product(job, folder, parsed) if side == "product" else baseline(job)
+        seconds = time.perf_counter() - started[0]
     # getrusage's figure would start from the parent's peak.
     host = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else host
-    print(json.dumps({"seconds": seconds, "memory": memory, "values": values, **work}))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    gc.collect()
+    return {"seconds": seconds, "memory": memory, "values": values, **work}
