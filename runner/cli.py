@@ -1,5 +1,7 @@
 """The command line. Hydra ends here: the rest of the program sees a typed `Experiment`."""
 
+import atexit
+import gc
 import os
 import sys
 from fnmatch import fnmatchcase
@@ -67,6 +69,9 @@ def main() -> None:
             "error: this program starts its own ranks, so leave out torchrun or deepspeed and type: "
             "python run.py ... engine=zero3 engine.ranks=N"
         )
+    # Full collections would walk all of torch and transformers, again and again: 2 s of a run.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, where it would print several lines
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(run_job)()

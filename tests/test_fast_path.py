@@ -80,6 +80,20 @@ def test_generations_from_drafts_of_any_quality(pair, steps, monkeypatch):
     assert [completion.tokens for completion in completions] == expected * 3
 
 
+def test_a_guess_is_kept_only_as_far_as_it_is_right(pair, monkeypatch):
+    monkeypatch.setattr(generation, "HEAD_ROWS", 7)
+    fast, reference = pair
+    prompts = list(dict.fromkeys(row.prompt for row in random_rows()))
+    expected = [plain.greedy(reference, prompt, 9, ()) for prompt in prompts]
+    completions = [
+        Completion(prompt, 9, frozenset(), guess=(*right[:good], 5, *right[good + 1 :])[:9])
+        for good in (0, 4, 9)
+        for prompt, right in zip(prompts, expected, strict=True)
+    ]
+    complete(fast, completions, rows=4, pack_tokens=30)
+    assert [completion.tokens for completion in completions] == expected * 3
+
+
 def test_a_head_that_we_do_not_know_takes_the_plain_route():
     model = tiny.model()
     model.register_forward_hook(lambda module, inputs, output: type(output)(logits=output.logits * 1.1))

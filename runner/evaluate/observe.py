@@ -55,8 +55,9 @@ def _observe(
         if generates and split.generates(example):
             row = encode(example)
             completions[place] = unanswered(split, row, encode, job.max_new_tokens)
-            if not row.asked:
-                completions[place].accept_draft(row.answer, scores[row].predicted)
+            completions[place].accept_draft(row.answer, scores[row].predicted)
+            if row.asked:  # the draft was scored after another prompt
+                completions[place] = completions[place].unconfirmed()
     if completions:
         with group.progress(f"{job.label}: generate", len(completions), "answer") as progress:
             complete(model, list(completions.values()), engine.decode_rows, engine.pack_tokens, progress.update)

@@ -2,15 +2,20 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Self
 
 import torch
+from more_itertools import chunked
 from torch import Tensor
 from transformers import GenerationConfig
 
-from runner.lm.kv_cache import Prefill, Slots, Step
+from runner.lm.kv_cache import Prefill, Slots
 from runner.lm.model import LanguageModel
 from runner.lm.packing import batches, pack
+from runner.lm.scoring import HEAD_ROWS
+from runner.lm.stepping import Stepper
 
 STEPS_BETWEEN_LOOKS = {"cuda": 8}  # reading a token back stalls a GPU
 
@@ -24,6 +29,7 @@ class Completion:
     stop_tokens: frozenset[int]
     tokens: list[int] = field(default_factory=list)
     stopped: bool = False
+    guess: tuple[int, ...] = ()  # how a greedy answer may go on; checked while the prompt is read
     # To sample: a uniform number for each token, so that batches and hardware do not change the draws.
     draws: tuple[float, ...] = ()
     temperature: float = 1.0
@@ -50,6 +56,10 @@ class Completion:
             if chosen != expected:
                 return
 
+    def unconfirmed(self) -> Self:
+        """With the answer so far as no more than a guess."""
+        return replace(self, tokens=[], stopped=False, guess=tuple(self.tokens))
+
 
 @torch.inference_mode()
 def complete(
@@ -71,6 +81,7 @@ def complete(
     waiting = deque(unfinished)
     longest = max((len(completion.prompt) + completion.limit for completion in unfinished), default=0)
     cache = Slots(min(rows, len(waiting)), longest)
+    stepper = Stepper(model, cache)
     active: list[Completion] = []
     while waiting or active:
         # A refill costs a pass over the weights, so it waits until a quarter of the slots are free.
@@ -79,29 +90,32 @@ def complete(
             _prefill(model, cache, new, len(active), pack_tokens)
             active += new
         else:
-            _decode(model, cache, active)
+            _decode(model, stepper, active)
         advance(_drop_finished(cache, active))
 
 
 def _prefill(model: LanguageModel, cache: Slots, new: list[Completion], first_slot: int, pack_tokens: int) -> None:
-    sequences = [completion.sequence for completion in new]
+    sequences = [completion.sequence + completion.guess for completion in new]
     for batch in batches(sequences, pack_tokens):
         tree = pack([sequences[index] for index in batch])
         layout = Prefill(cache, tree, [first_slot + index for index in batch], model.device)
         states = model.backbone(model.tensor(tree.tokens), model.tensor(tree.positions), layout)
-        chosen = _choose(model.head(states[[path[-1] for path in tree.paths]]), [new[index] for index in batch], 0)
-        for index, token in zip(batch, chosen.tolist(), strict=True):
-            new[index].extend([token])
+        members = [new[index] for index in batch]
+        owners = [own for own in members for _ in range(len(own.guess) + 1)]
+        nodes = [node for own, path in zip(members, tree.paths, strict=True) for node in path[len(own.sequence) - 1 :]]
+        parts = zip(states[nodes].split(HEAD_ROWS), chunked(owners, HEAD_ROWS), strict=True)
+        chosen = iter(torch.cat([_choose(model.head(part), own, 0) for part, own in parts]).tolist())
+        for own in members:
+            own.accept_draft((*own.guess, -1), list(islice(chosen, len(own.guess) + 1)))
 
 
-def _decode(model: LanguageModel, cache: Slots, active: list[Completion]) -> None:
+def _decode(model: LanguageModel, stepper: Stepper, active: list[Completion]) -> None:
     steps = min(STEPS_BETWEEN_LOOKS.get(model.device.type, 1), *(completion.remaining for completion in active))
     lengths = [len(completion.prompt) + len(completion.tokens) for completion in active]
     positions = model.tensor(lengths) - 1
     chosen = [model.tensor([completion.tokens[-1] for completion in active])]
     for step in range(steps):
-        states = model.backbone(chosen[-1], positions + step, Step(cache, positions + step, max(lengths) + step))
-        chosen.append(_choose(model.head(states), active, step))
+        chosen.append(_choose(stepper(chosen[-1], positions + step, max(lengths) + step), active, step))
     for completion, tokens in zip(active, torch.stack(chosen[1:], dim=1).tolist(), strict=True):
         completion.extend(tokens)
 

@@ -97,7 +97,7 @@ class LanguageModel(torch.nn.Module):
         return math.ceil(tokens * self.model.config.get_text_config().vocab_size / LOGITS_AT_ONCE)
 
     def tensor(self, values: Sequence[Any]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.device)
+        return torch.tensor(values, dtype=torch.long).to(self.device, non_blocking=True)
 
     def choose_route(self, forward: Forward | None = None) -> None:
         """Switches to packing if this model, run both ways on a few rows, gives the same answer.

@@ -43,21 +43,25 @@ def _score_batch(model: LanguageModel, rows: Sequence[Tokens], standardise: Cont
     states, index = model.states(rows)
     labels, lengths = model.tensor([token for row in rows for token in row.answer]), [len(row.answer) for row in rows]
     wanted = [row in standardise for row in rows]
-    with_moments = model.tensor(wanted).bool().repeat_interleave(model.tensor(lengths))
     # Answers that begin alike share states, and the head runs once for each.
     needed, index = index.unique(return_inverse=True)
-    index = index.to(labels.device)
+    index, parts = index.to(labels.device), needed.split(HEAD_ROWS)
+
+    def by_part(tokens: Tensor) -> tuple[Tensor, ...]:
+        part = index[tokens] // HEAD_ROWS
+        return tokens[part.argsort()].split(part.bincount(minlength=len(parts)).tolist())
+
+    every = torch.arange(len(labels), device=labels.device)
+    with_moments = every[model.tensor(wanted).bool().repeat_interleave(model.tensor(lengths))]
     log_probs, standardised = torch.zeros(2, len(labels), device=labels.device)
-    predicted = torch.zeros_like(labels)
-    for start in range(0, len(needed), HEAD_ROWS):
-        logits = model.head(states[needed[start : start + HEAD_ROWS]])
-        here = ((index >= start) & (index < start + HEAD_ROWS)).nonzero()[:, 0]
-        predicted[here] = logits.max(-1).indices[index[here] - start]
+    predicted, place = torch.zeros_like(labels), index % HEAD_ROWS
+    for part, here, members in zip(parts, by_part(every), by_part(with_moments), strict=True):
+        logits = model.head(states[part])
+        predicted[here] = logits.max(-1).indices[place[here]]
         logits = logits.log_softmax(-1)
-        log_probs[here] = logits[index[here] - start, labels[here]]
-        here = here[with_moments[here]]
-        mean, deviation = _moments(logits[index[here] - start])
-        standardised[here] = (log_probs[here] - mean) / deviation
+        log_probs[here] = logits[place[here], labels[here]]
+        mean, deviation = _moments(logits[place[members]])
+        standardised[members] = (log_probs[members] - mean) / deviation
     if not log_probs.isfinite().all():
         raise RunError("the model gives non-finite log-probabilities, so it cannot be scored")
     columns = (values.cpu().split(lengths) for values in (log_probs, predicted, standardised))

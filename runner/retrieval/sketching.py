@@ -45,9 +45,10 @@ class Sketcher:
         """[rows, size], each of length 1 or zero."""
         sums = torch.zeros(self._sketch.size, len(rows), device=self._model.device)
         index, real = self._model.token_index(rows)
+        tokens = int(index.max()) + 1
 
         def on_forward(probe: Probe, _: object, inputs: tuple[Tensor], output: Tensor) -> None:
-            if inputs[0].shape[:-1].numel() != int(index.max()) + 1:
+            if inputs[0].shape[:-1].numel() != tokens:
                 raise RunError("gradients of this architecture cannot be sketched: a layer sees only some tokens")
             x = _project(inputs[0].detach(), probe.right)
             output.register_hook(lambda grad: on_backward(probe, x, _project(grad, probe.left)))
