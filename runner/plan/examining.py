@@ -13,7 +13,7 @@ from runner.plan.board import Board
 from runner.probes.jobs import DetectJob, RespondJob, questioning
 from runner.probes.probe import Evidence, Pair
 from runner.probes.responses import Responses
-from runner.records import Benchmark, Checkpoint
+from runner.records import Benchmark, Checkpoint, Example
 from runner.stages import PROBED, Job
 from runner.train.job import TrainJob
 
@@ -23,8 +23,9 @@ def check_examinations(board: Board) -> None:
     if "reference" in board.names and not any(split.membership for split in board.benchmark.splits):
         raise RunError("evaluate.reference_model is for membership inference, which this data set does not have")
     benchmark, models = board.benchmark, dict.fromkeys(board.experiment.roles, board.model)
-    if benchmark.corpus and "retrieve" in board.names:  # any rows can stand in for the sets
-        benchmark = replace(benchmark, forget=benchmark.corpus.rows[:1], retain=benchmark.corpus.rows)
+    if benchmark.corpus and "retrieve" in board.names:
+        unknown = (Example("(not retrieved yet)", "(not retrieved yet)"),)  # a real row could be a query too
+        benchmark = replace(benchmark, forget=unknown, retain=unknown)
     _attack_jobs(board, benchmark, models, lambda _: board.model)
 
 
