@@ -55,7 +55,8 @@ def _observe(
         if generates and split.generates(example):
             row = encode(example)
             completions[place] = unanswered(split, row, encode, job.max_new_tokens)
-            completions[place].accept_draft(row.answer, scores[row].predicted)
+            if completions[place].prompt[-1] == row.prompt[-1]:  # a protocol can move the first word into the prompt
+                completions[place].accept_draft(row.answer, scores[row].predicted)
             if row.asked:  # the draft was scored after another prompt
                 completions[place] = completions[place].unconfirmed()
     if completions:
