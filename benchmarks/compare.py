@@ -69,13 +69,11 @@ def compare(name: str, settings: list[str], repeats: int, rate: float) -> list[s
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as one, ProcessPoolExecutor(1, spawn) as other:
         sides = {"product": one, "plain": other}
-        # This turn also warms both sides up. It is not timed, so they take it together.
-        counts = [own.submit(take_turn, side, stage, settings, True) for side, own in sides.items()]
-        ours, theirs = (count.result() for count in counts)
-        turns = [
-            [own.submit(take_turn, side, stage, settings, False).result() for side, own in sides.items()]
-            for _ in range(repeats)
-        ]
+        # The first turn counts the work and warms both sides up.
+        (ours, theirs), *turns = (
+            [own.submit(take_turn, side, stage, settings, turn == 0).result() for side, own in sides.items()]
+            for turn in range(1 + repeats)
+        )
     seconds = [median(turn[side]["seconds"] for turn in turns) for side in (0, 1)]
     return [
         name,
@@ -98,6 +96,8 @@ def main() -> None:
     parser.add_argument("--precision", choices=DTYPES, default="fp32")
     parser.add_argument("--folder", type=Path, default=Path("outputs/bench"), help="for the fine-tuned models")
     options = parser.parse_args()
+    if options.repeats < 1 or not 1 <= options.rows <= 200:
+        parser.error("--repeats must be at least 1, and --rows from 1 to 200")
     os.environ.update([HUGE_PAGES])  # for both sides
     common = [f"precision={options.precision}", f"output_root={options.folder}", "wandb.mode=disabled"]
     if options.model in SHAPES:
