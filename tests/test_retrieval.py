@@ -109,10 +109,12 @@ def test_plain_text_is_retrieved_unlearned_and_scored(runner, tmp_path):
         runner.run(*settings, "method=idk")
 
 
-def test_relearning_is_not_refused_for_a_row_that_may_not_be_retrieved(runner, files, tmp_path):
+def test_attacks_are_not_refused_for_rows_that_may_not_be_retrieved(runner, files, tmp_path):
     write(tmp_path / "queries.jsonl", [{"prompt": ROWS[0].question, "completion": ROWS[0].answer}])
-    result = runner.run(*files, "retrieval=random", "attack=relearn", "attack.relearn.epochs=1", "finetune.epochs=0")
+    attacks = ("attack=[relearn,few_shot]", "attack.relearn.epochs=1", "attack.few_shot.shots=2")
+    result = runner.run(*files, "retrieval=random", *attacks, "finetune.epochs=0")
     assert "relearn/after" in result["metrics"]
+    assert "fewshot_unlearned" in result["stages"]
 
 
 def test_an_index_is_the_same_after_a_kill_and_on_two_ranks(runner, files, tmp_path, monkeypatch):

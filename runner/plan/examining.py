@@ -23,9 +23,10 @@ def check_examinations(board: Board) -> None:
     if "reference" in board.names and not any(split.membership for split in board.benchmark.splits):
         raise RunError("evaluate.reference_model is for membership inference, which this data set does not have")
     benchmark, models = board.benchmark, dict.fromkeys(board.experiment.roles, board.model)
-    if benchmark.corpus and "retrieve" in board.names:
-        unknown = (Example("(not retrieved yet)", "(not retrieved yet)"),)  # a real row could be a query too
-        benchmark = replace(benchmark, forget=unknown, retain=unknown)
+    if board.experiment.attack and benchmark.corpus and "retrieve" in board.names:
+        # The sets are not known yet. Real rows cannot stand in for them, because they may be queries too.
+        unknown = tuple(Example(f"(row {row})", f"(row {row})") for row in range(len(benchmark.corpus.rows)))
+        benchmark = replace(benchmark, forget=unknown[:1], retain=unknown[1:])
     _attack_jobs(board, benchmark, models, lambda _: board.model)
 
 
