@@ -80,10 +80,10 @@ def compare(name: str, settings: list[str], repeats: int, rate: float) -> list[s
         "{:.1f} / {:.1f}".format(*seconds),
         f"{median(other['seconds'] / one['seconds'] for one, other in turns):.1f}x",
         f"{theirs['flops'] / ours['flops']:.1f}x",
-        "{:.1f} / {:.1f}".format(ours["memory"] / 1e9, theirs["memory"] / 1e9),
+        "{:.1f} / {:.1f}".format(*(side["memory"] / 1e9 for side in turns[0])),
         *(f"{ours.get(part, 0):,} / {theirs[part]:,}" for part in ("backbone", "head")),
         f"{ours['flops'] / seconds[0] / rate:.0%}",
-        agreement(ours["values"], theirs["values"]),
+        agreement(*(side["values"] for side in turns[0])),
     ]
 
 

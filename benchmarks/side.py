@@ -22,6 +22,7 @@ from runner.evaluate.job import EvaluateJob
 from runner.evaluate.rows import read_splits
 from runner.files import read_jsonl
 from runner.lm.load import load_config
+from runner.lm.model import LanguageModel
 from runner.lm.stepping import Stepper
 from runner.plan import Plan
 from runner.ranks.group import Group
@@ -68,26 +69,35 @@ def product(job: Any, folder: Path, parsed: experiment.Experiment) -> list[float
 
 
 def take_turn(side: str, stage: str, overrides: list[str], counting: bool) -> dict[str, Any]:
-    """The time runs from the first pass through the model, and no model is saved."""
+    """The time runs from the first pass over real rows, and no model is saved."""
     parsed = parse(overrides)
     plan = Plan(parsed, Store.under(parsed.output_root))
     job, work, started = plan.stages[stage].job, Work(), []
     work.vocabulary = load_config(plan.model).vocab_size
     baseline: Any = {"evaluate_target": plain.evaluate, "unlearn": plain.train, "index": plain.index}[stage]
 
-    def start(*_: Any) -> None:
-        started.append(time.perf_counter())
-        watch.remove()
+    def watch() -> None:
+        def start(*_: Any) -> None:
+            started.append(time.perf_counter())
+            hook.remove()
+
+        hook = stack.enter_context(register_module_forward_pre_hook(start))
+
+    def choose_route(*arguments: Any, original: Any = LanguageModel.choose_route) -> None:
+        original(*arguments)
+        watch()  # those passes were a part of loading
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(patch.object(Learner, "save"))
-        watch = stack.enter_context(register_module_forward_pre_hook(start))
+        stack.enter_context(patch("runner.train.loop.save_tokenizer"))
+        stack.enter_context(patch.object(LanguageModel, "choose_route", choose_route))
+        watch()
         if counting:
             stack.enter_context(register_module_forward_hook(work))
             stack.enter_context(patch.object(Stepper, "__call__", Stepper.launch))  # a graph calls no hook
         values = product(job, folder, parsed) if side == "product" else baseline(job)
-        seconds = time.perf_counter() - started[0]
+        seconds = time.perf_counter() - started[-1]
     # getrusage's figure would start from the parent's peak.
     host = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else host

@@ -45,7 +45,7 @@ class Prefill:
 
 
 class Step:
-    """Reads one more token for each of the first slots. `span` is the longest of their rows."""
+    """Reads one more token for each of the first slots. None of their rows is longer than `span`."""
 
     def __init__(self, cache: Slots, positions: Tensor, span: int) -> None:
         self._cache, self._positions, self._span = cache, positions, span

@@ -24,17 +24,18 @@ class Stepper:
         self._inputs = torch.zeros(2, cache.count, dtype=torch.long, device=model.device)
         self._graphs: dict[tuple[int, int], tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         self.replays = model.device.type == "cuda" and all(own.device == model.device for own in model.parameters())
-        on_mkl = model.device.type == "cpu" and model.model.dtype == torch.float32
-        self._transposed = [layer for layer in model.modules() if on_mkl and type(layer) is torch.nn.Linear]
+        on_mkl = model.device.type == "cpu" and torch.backends.mkl.is_available() and model.model.dtype == torch.float32
+        linear = (layer for layer in model.modules() if type(layer) is torch.nn.Linear)
+        self._transposed = [layer for layer in linear if on_mkl and "forward" not in vars(layer)]
 
     def __call__(self, tokens: Tensor, positions: Tensor, span: int) -> Tensor:
         """The logits after one more token in each of the first slots. The next call may overwrite them."""
         if not self.replays:
             return self.launch(tokens, positions, span)
-        # The rows that rounding adds write to free slots, where nothing is read before it is written again.
+        # The rows that rounding adds write to the first place of free slots, which a refill overwrites.
         rows = min(_rounded(len(tokens), LEAST_ROWS), self._cache.count)
         span = min(_rounded(span, LEAST_SPAN), self._cache.length)
-        self._inputs[:, : len(tokens)] = torch.stack([tokens, positions])
+        self._inputs.zero_()[:, : len(tokens)] = torch.stack([tokens, positions])
         if (rows, span) not in self._graphs:
             step = partial(self.launch, self._inputs[0, :rows], self._inputs[1, :rows], span)
             if _reads_values(step):
@@ -70,7 +71,7 @@ def _reads_values(step: Callable[[], Tensor]) -> bool:
 
 @contextmanager
 def _weights_first(layers: Sequence[torch.nn.Linear]) -> Iterator[None]:
-    """With 2 to 32 rows, MKL multiplies up to twice as fast in this order."""
+    """In this order MKL multiplies a few rows up to twice as fast, and 256 rows no slower."""
 
     def product(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:
         outputs = (layer.weight @ inputs.flatten(0, -2).T).T.contiguous().unflatten(0, inputs.shape[:-1])
