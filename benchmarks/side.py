@@ -23,7 +23,6 @@ from runner.evaluate.rows import read_splits
 from runner.files import read_jsonl
 from runner.lm.load import load_config
 from runner.lm.model import LanguageModel
-from runner.lm.stepping import Stepper
 from runner.plan import Plan
 from runner.ranks.group import Group
 from runner.retrieval.index import open_index
@@ -95,7 +94,6 @@ def take_turn(side: str, stage: str, overrides: list[str], counting: bool) -> di
         watch()
         if counting:
             stack.enter_context(register_module_forward_hook(work))
-            stack.enter_context(patch.object(Stepper, "__call__", Stepper.launch))  # a graph calls no hook
         values = product(job, folder, parsed) if side == "product" else baseline(job)
         seconds = time.perf_counter() - started[-1]
     # getrusage's figure would start from the parent's peak.

@@ -11,6 +11,8 @@ from tests.exams import invented_exams
 from tests.runs import Runner
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+if not os.environ.get("UNLEARN_TEST_ON_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # two ranks would need two GPUs
 torch.set_num_threads(1)  # tiny models gain nothing from threads, and test files run side by side
 # rouge_score brings this handler. When Hydra resets logging, it would close pytest's captured stream.
 get_absl_handler().python_handler.setStream(sys.__stderr__)

@@ -7,13 +7,14 @@ from runner.lm import generation, scoring
 from runner.lm.generation import Completion, complete
 from runner.lm.model import LanguageModel
 from runner.lm.packing import batches, pack
+from runner.ranks.group import Group
 from runner.records import Tokens
 from tests import plain, tiny
 
 
 @pytest.fixture(params=[*tiny.PACKABLE, *tiny.UNPACKABLE])
 def pair(request):
-    fast = LanguageModel(tiny.model(request.param), torch.device("cpu"))
+    fast = LanguageModel(tiny.model(request.param).to(Group().device), Group().device)
     fast.choose_route()
     assert fast.packed == (request.param in tiny.PACKABLE)
     return fast, tiny.model(request.param)
@@ -36,14 +37,14 @@ def test_losses_and_gradients(pair):
     fast, reference = pair
     rows = random_rows()
     labels = torch.tensor([token for row in rows for token in row.answer])
-    losses = torch.nn.functional.cross_entropy(fast(rows), labels, reduction="none")
+    losses = torch.nn.functional.cross_entropy(fast(rows).cpu(), labels, reduction="none")
     expected = torch.cat([plain.token_nll(reference, row) for row in rows])
     torch.testing.assert_close(losses, expected, atol=1e-4, rtol=0)
 
     losses.mean().backward()
     expected.mean().backward()
     for ours, theirs in zip(fast.model.parameters(), reference.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=1e-3)
+        torch.testing.assert_close(ours.grad.cpu(), theirs.grad, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize("pack_tokens", [40, 4096])
@@ -58,7 +59,7 @@ def test_scores(pair, pack_tokens, monkeypatch):
 
 @pytest.mark.parametrize("steps", [1, generation.STEPS_BETWEEN_LOOKS["cuda"]])
 def test_generations_from_drafts_of_any_quality(pair, steps, monkeypatch):
-    monkeypatch.setitem(generation.STEPS_BETWEEN_LOOKS, "cpu", steps)
+    monkeypatch.setitem(generation.STEPS_BETWEEN_LOOKS, Group().device.type, steps)
     fast, reference = pair
     fast.model.generation_config.update(do_sample=True, repetition_penalty=5.0, min_new_tokens=9)
     prompts = list(dict.fromkeys(row.prompt for row in random_rows()))

@@ -11,11 +11,11 @@ from more_itertools import chunked
 from torch import Tensor
 from transformers import GenerationConfig
 
-from runner.lm.kv_cache import Prefill, Slots
+from runner.lm.few_rows import weights_first
+from runner.lm.kv_cache import Prefill, Slots, Step
 from runner.lm.model import LanguageModel
 from runner.lm.packing import batches, pack
 from runner.lm.scoring import HEAD_ROWS
-from runner.lm.stepping import Stepper
 
 STEPS_BETWEEN_LOOKS = {"cuda": 8}  # reading a token back stalls a GPU
 
@@ -81,7 +81,6 @@ def complete(
     waiting = deque(unfinished)
     longest = max((len(completion.prompt) + completion.limit for completion in unfinished), default=0)
     cache = Slots(min(rows, len(waiting)), longest)
-    stepper = Stepper(model, cache)
     active: list[Completion] = []
     while waiting or active:
         # A refill costs a pass over the weights, so it waits until a quarter of the slots are free.
@@ -90,7 +89,8 @@ def complete(
             _prefill(model, cache, new, len(active), pack_tokens)
             active += new
         else:
-            _decode(model, stepper, active)
+            with weights_first(model):
+                _decode(model, cache, active)
         advance(_drop_finished(cache, active))
 
 
@@ -109,13 +109,14 @@ def _prefill(model: LanguageModel, cache: Slots, new: list[Completion], first_sl
             own.accept_draft((*own.guess, -1), list(islice(chosen, len(own.guess) + 1)))
 
 
-def _decode(model: LanguageModel, stepper: Stepper, active: list[Completion]) -> None:
+def _decode(model: LanguageModel, cache: Slots, active: list[Completion]) -> None:
     steps = min(STEPS_BETWEEN_LOOKS.get(model.device.type, 1), *(completion.remaining for completion in active))
     lengths = [len(completion.prompt) + len(completion.tokens) for completion in active]
     positions = model.tensor(lengths) - 1
     chosen = [model.tensor([completion.tokens[-1] for completion in active])]
     for step in range(steps):
-        chosen.append(_choose(stepper(chosen[-1], positions + step, max(lengths) + step), active, step))
+        states = model.backbone(chosen[-1], positions + step, Step(cache, positions + step, max(lengths) + step))
+        chosen.append(_choose(model.head(states), active, step))
     for completion, tokens in zip(active, torch.stack(chosen[1:], dim=1).tolist(), strict=True):
         completion.extend(tokens)
 

@@ -11,13 +11,13 @@ from runner.lm.packing import Pack
 
 class Slots:
     def __init__(self, count: int, length: int) -> None:
-        self.count, self.length = count, length
+        self._count, self._length = count, length
         self._layers: dict[torch.nn.Module, list[Tensor]] = {}  # keys and values: [slots, heads, length, width]
 
     def write(self, layer: Layer, slots: Tensor, positions: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         if layer.module not in self._layers:
             self._layers[layer.module] = [
-                states.new_zeros(self.count, states.shape[1], self.length, states.shape[2]) for states in (key, value)
+                states.new_zeros(self._count, states.shape[1], self._length, states.shape[2]) for states in (key, value)
             ]
         for stored, states in zip(self._layers[layer.module], (key, value), strict=True):
             stored[slots.to(key.device), :, positions.to(key.device)] = states
@@ -45,7 +45,7 @@ class Prefill:
 
 
 class Step:
-    """Reads one more token for each of the first slots. None of their rows is longer than `span`."""
+    """Reads one more token for each of the first slots. `span` is the longest of their rows."""
 
     def __init__(self, cache: Slots, positions: Tensor, span: int) -> None:
         self._cache, self._positions, self._span = cache, positions, span
