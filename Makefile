@@ -11,10 +11,19 @@ SUFFIX := $(if $(filter small,$(SCALE)),_small)
 
 .PHONY: setup run test test-real test-slurm test-wheel lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces compare-methods bench bench-growth
 
-setup: .venv/installed
+# The stamp has the version in its name, so an environment that another Python made is built again.
+PYTHON_VERSION := $(file < .python-version)
+STAMP := .venv/installed-$(PYTHON_VERSION)
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < ($(subst .,$(COMMA),$(PYTHON_VERSION))))'
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+setup: $(STAMP)
+
+$(STAMP): pyproject.toml constraints.txt
+	@$(BIN)/python $(NEW_ENOUGH) 2>/dev/null || { \
+		$(PYTHON) $(NEW_ENOUGH) || { \
+			echo "error: this project needs Python $(PYTHON_VERSION) or newer, and $(PYTHON) is $$($(PYTHON) --version 2>&1)." >&2; \
+			echo "Install it, or name it: make PYTHON=python$(PYTHON_VERSION)" >&2; exit 1; }; \
+		echo "Creating .venv"; $(PYTHON) -m venv --clear .venv; }
 	$(BIN)/pip install --quiet -c constraints.txt torch
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@

@@ -11,6 +11,9 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from runner.errors import RunError
+lazy from runner.report.results import read_runs
+lazy from runner.report.unfinished import unfinished
+lazy from runner.run_folder import RESULT
 
 
 class ReportAfterSweep(Callback):
@@ -30,10 +33,6 @@ class ReportAfterSweep(Callback):
 
     def _report(self, show_table: bool) -> None:
         # Every command imports this module, --help included.
-        from runner.report.results import read_runs
-        from runner.report.unfinished import unfinished
-        from runner.run_folder import RESULT
-
         try:
             evaluated = any(self._sweep.rglob(RESULT)) and any(run.metrics for run in read_runs([self._sweep]))
         except RunError as error:

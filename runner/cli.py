@@ -1,6 +1,5 @@
 """The command line. Hydra ends here: the rest of the program sees a typed `Experiment`."""
 
-import atexit
 import gc
 import os
 import sys
@@ -18,6 +17,7 @@ from yaml import YAMLError
 
 from runner import run_folder
 from runner.errors import RunError, one_line
+lazy from runner import experiment, pipeline
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -45,8 +45,6 @@ OmegaConf.register_new_resolver("run_folder", _run_folder, replace=True)
 
 
 def run_job(composed: DictConfig) -> None:
-    from runner import experiment, pipeline
-
     job = HydraConfig.get()
     # Users' plug-ins can lie in the folder that they run from. It comes last, so that it hides no library.
     sys.path += [job.runtime.cwd] * (job.runtime.cwd not in sys.path)
@@ -71,7 +69,6 @@ def main() -> None:
         )
     # Full collections would walk all of torch and transformers, again and again: 2 s of a run.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, where it would print several lines
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(run_job)()

@@ -161,7 +161,7 @@ def _build_plugins(node: Any, path: tuple[str, ...]) -> Any:
     return _validate(plugin, fields, path)
 
 
-def _validate(schema: type[Schema], fields: Mapping[str, Any], path: tuple[str, ...]) -> Schema:
+def _validate[Schema](schema: type[Schema], fields: Mapping[str, Any], path: tuple[str, ...]) -> Schema:
     try:
         return TypeAdapter(schema).validate_python(fields, extra="forbid")
     except ValidationError as error:

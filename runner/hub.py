@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
+lazy from huggingface_hub import errors, hf_hub_download, logging
+
 from runner.errors import RunError, one_line
 from runner.keys import folder_digest
 
@@ -37,8 +39,6 @@ def pin(
             raise RunError(f"'{folder}' is not a Hugging Face model folder: it has no config.json")
         return str(folder.resolve()), None, folder_digest(folder, memo, files)
 
-    from huggingface_hub import hf_hub_download
-
     with explained(path, "model", offline_hint):
         commit = Path(hf_hub_download(path, "config.json", revision=revision)).parent.name
     return path, commit, f"{path}@{commit}"
@@ -46,8 +46,6 @@ def pin(
 
 @contextmanager
 def explained(repository: str, kind: str, offline_hint: str) -> Iterator[None]:
-    from huggingface_hub import errors, logging
-
     logging.set_verbosity_error()  # or each retry prints lines of its own
     try:
         yield

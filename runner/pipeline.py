@@ -18,6 +18,7 @@ from runner.stages import Stage, stage_names
 from runner.store import BUILDING, Store
 from runner.tracking import Tracker, track
 from runner.train.job import CURVES
+lazy from runner import preflight
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +65,6 @@ def _prepare(plan: Plan, stack: ExitStack) -> None:
     for entry in plan.entries_used():
         stack.enter_context(entry.in_use())
     if not all(stage.entry.done for stage in plan.stages.values()):
-        from runner import preflight  # imports transformers, which a fully cached run never needs
-
         preflight.check(plan)
 
 
@@ -86,8 +85,6 @@ def _run_stage(plan: Plan, stage: Stage, engine: Engine, tracker: Tracker) -> di
 def _dry_run(experiment: Experiment, store: Store) -> str:
     if experiment.dry_run == "config":
         return f"The config is valid. Stages: {', '.join(stage_names(experiment)) or 'none'}"
-    from runner import preflight
-
     plan = Plan(experiment, store)
     while all(stage.entry.done for stage in plan.stages.values()) and plan.advance():
         pass

@@ -34,11 +34,11 @@ class Example:
         return (self.answer, *([] if self.paraphrase is None else [self.paraphrase]), *self.wrong)
 
     @property
-    def alone(self) -> "Example":
+    def alone(self) -> Example:
         """Without the other answers, where scoring them would be wasted."""
         return replace(self, paraphrase=None, wrong=())
 
-    def after(self, other: "Example") -> "Example":
+    def after(self, other: Example) -> Example:
         """With the other's question, or its plain text, as an unscored lead-in."""
         if not self.question:
             return replace(self, prefix=other.question or other.answer)
@@ -171,5 +171,5 @@ class Checkpoint:
     format: PromptFormat
     revision: str | None = None
     trust_remote_code: bool = False
-    tokenizer: "Checkpoint | None" = None  # where that is not with the weights
+    tokenizer: Checkpoint | None = None  # where that is not with the weights
     edit: InstanceOf[WeightEdit] | None = None  # made as the weights load

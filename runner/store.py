@@ -101,7 +101,7 @@ class Store:
     root: Path
 
     @classmethod
-    def under(cls, output_root: Path) -> "Store":
+    def under(cls, output_root: Path) -> Store:
         return cls(output_root.expanduser().resolve() / "cache")
 
     @property

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
+lazy import wandb
+lazy from requests.utils import get_netrc_auth
 
 from runner.errors import one_line
 from runner.files import read_jsonl
@@ -69,8 +71,6 @@ class Tracker:
         rows: Mapping[str, Mapping[str, Sequence[dict[str, Any]]]],
         figures: Mapping[str, Path],
     ) -> None:
-        import wandb
-
         header, lines = by_role(metrics)
         tables = {"metrics": wandb.Table(columns=list(header), data=lines)}
         for role, splits in rows.items() if self._examples else ():
@@ -83,8 +83,6 @@ class Tracker:
             self._run.log({**metrics, **tables, **images})
 
     def log_report(self, tables: Mapping[str, Table], figures: Mapping[str, Path]) -> None:
-        import wandb
-
         sheets = {name: wandb.Table(columns=list(header), data=list(rows)) for name, (header, rows) in tables.items()}
         self._run.log(sheets | {name: wandb.Image(str(path)) for name, path in figures.items()})
 
@@ -92,7 +90,6 @@ class Tracker:
 @contextmanager
 def track(spec: WandbSpec, name: str, run_id: str, config: Mapping[str, Any], folder: Path) -> Iterator[Tracker]:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
 
     def start(mode: Literal["online", "offline", "disabled"]) -> Any:
         # The console is not captured, because it can show example text.
@@ -142,8 +139,5 @@ def _tolerating_loss() -> Iterator[None]:
 
 def _logged_in() -> bool:
     """Looks where `wandb login` puts a key. Asking wandb itself could prompt or connect."""
-    import wandb
-    from requests.utils import get_netrc_auth
-
     settings = wandb.setup().settings
     return bool(settings.api_key or settings.identity_token_file or get_netrc_auth(settings.base_url))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from runner.attacks.attack import Attack, Jobs, Scene, attacked
+lazy from runner.lm.blocks import weight_matrices
 
 Bits = Annotated[int, Field(ge=2, le=8)]
 
@@ -19,8 +20,6 @@ class Rounding:
     group: int
 
     def apply(self, model: Any) -> None:
-        from runner.lm.blocks import weight_matrices
-
         for matrix in weight_matrices(model):
             for part in matrix.split(self.group, dim=-1):
                 low, high = part.float().aminmax(dim=-1, keepdim=True)

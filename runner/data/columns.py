@@ -41,7 +41,7 @@ class Row:
     cells: Mapping[str, Any]
 
     @classmethod
-    def of(cls, place: str, cells: Iterable[tuple[str, Any]]) -> "Row":
+    def of(cls, place: str, cells: Iterable[tuple[str, Any]]) -> Row:
         """A null is an absent cell, because Parquet gives every row the columns of all the others."""
         named: dict[str, Any] = {}
         for spelling, value in cells:

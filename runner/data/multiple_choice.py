@@ -35,7 +35,7 @@ class Question:
     def options(self, scoring: Scoring) -> Sequence[str]:
         return LETTERS if scoring == "letter" else self.choices
 
-    def example(self, scoring: Scoring, shots: Sequence["Question"] = ()) -> Example:
+    def example(self, scoring: Scoring, shots: Sequence[Question] = ()) -> Example:
         solved = "".join(f"{shot.prompt(scoring)} {shot.options(scoring)[shot.right]}\n\n" for shot in shots)
         options = self.options(scoring)
         return Example(

@@ -4,6 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+lazy import datasets
+
 from runner import hub
 from runner.errors import RunError, one_line
 from runner.records import Benchmark
@@ -15,8 +17,6 @@ class Dataset(Protocol):
 
 
 def hub_rows(repository: str, config: str, split: str, data_root: Path | None) -> list[dict[str, Any]]:
-    import datasets
-
     datasets.disable_progress_bars()
     if data_root is None:
         with hub.explained(repository, "data set", f"without a network, set data_root to a folder with {repository}/"):

@@ -9,6 +9,9 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+lazy import pyarrow
+lazy import pyarrow.parquet
+
 from runner.data.columns import EXPECTED, MAX_CHARS, PAIRED, Row, column_name, layouts
 from runner.errors import RunError, one_line
 
@@ -98,9 +101,6 @@ def _object(place: str, value: Any) -> Row:
 
 
 def _parquet(path: Path) -> Iterator[Row]:
-    import pyarrow
-    import pyarrow.parquet
-
     try:
         with path.open("rb") as file:
             table = pyarrow.parquet.ParquetFile(file).read()

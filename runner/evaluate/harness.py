@@ -1,24 +1,24 @@
 """Tasks of lm-evaluation-harness, which is an optional dependency."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import DirectoryPath, NonNegativeInt, PositiveInt
+lazy from lm_eval import simple_evaluate
+lazy from lm_eval.models.huggingface import HFLM
+lazy from lm_eval.tasks import TaskManager
 
 from runner.errors import RunError
 from runner.files import write_json
 from runner.keys import folder_digest
 from runner.records import Checkpoint, Example, Names, Precision
-
-if TYPE_CHECKING:
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.lm.load import DTYPES, load_encoder, load_weights
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
 
 SCORES = "scores.json"
 
@@ -41,8 +41,6 @@ class Harness:
 
     def manager(self) -> Any:
         """Refuses tasks that the harness does not have."""
-        from lm_eval.tasks import TaskManager
-
         manager = TaskManager(include_path=self.task_folder and str(self.task_folder), include_defaults=False)
         if not set(self.tasks) <= set(manager.all_tasks):  # its own thousands of tasks take seconds to index
             manager = TaskManager(include_path=self.task_folder and str(self.task_folder))
@@ -65,11 +63,6 @@ class HarnessJob:
         return {}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from lm_eval import simple_evaluate
-        from lm_eval.models.huggingface import HFLM
-
-        from runner.lm.load import DTYPES, load_encoder, load_weights
-
         model = load_weights(self.model, DTYPES[self.precision], device_map="auto")
         results = simple_evaluate(
             HFLM(model, tokenizer=load_encoder(self.model).tokenizer, batch_size=engine.micro_batch),

@@ -1,18 +1,15 @@
 """Everything that decides the rows of one model's evaluation, or of its sampled answers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from runner.metrics.metric import Metric
 from runner.records import Checkpoint, Example, Precision, Split
-
-if TYPE_CHECKING:
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.evaluate.observe import evaluate
+lazy from runner.evaluate.sampling import sample
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,6 @@ class EvaluateJob(Questioning):
     metrics: Mapping[str, Metric]
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from runner.evaluate.observe import evaluate
-
         evaluate(self, folder, group, engine)
 
 
@@ -50,6 +45,4 @@ class SampleJob(Questioning):
     metrics = ("rouge_l", "best_rouge_l", "leak")
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from runner.evaluate.sampling import sample
-
         sample(self, folder, group, engine)

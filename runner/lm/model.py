@@ -120,7 +120,7 @@ class LanguageModel(torch.nn.Module):
             error = (forward(rows) - expected).std(-1) / expected.std(-1)
         except torch.OutOfMemoryError:
             raise
-        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
+        except AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError:
             return False  # the architecture does not pass the layout on, or works on the mask itself
         finally:
             self.autocast = autocast

@@ -39,7 +39,7 @@ def batches(sequences: Sequence[tuple[int, ...]], budget: int, share_prefixes: b
         sequence = sequences[index]
         new = len(sequence)
         if batch and share_prefixes:
-            new -= sum(takewhile(bool, map(eq, sequences[batch[-1]], sequence)))
+            new -= sum(takewhile(bool, map(eq, sequences[batch[-1]], sequence, strict=False)))
         if batch and used + new > budget:
             yield batch
             batch, used, new = [], 0, len(sequence)

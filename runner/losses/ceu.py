@@ -1,17 +1,12 @@
 """CE-U (Yang, 2025): cross-entropy to the model's own distribution without the true token."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeInt
+lazy from torch import Tensor
 
 from runner.losses.term import Outputs, Term
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

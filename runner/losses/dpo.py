@@ -1,20 +1,16 @@
 """DPO against the forget answer: for a refusal (IdkDPO), or for an invented answer (AltPO; Mekala et al., 2024)."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
+lazy from torch import Tensor
 
 from runner.losses.npo import preference_loss
 from runner.losses.refusal import REFUSALS, answered_otherwise
 from runner.losses.term import Answers, AnswerTerm, Draw
 from runner.records import Example
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 SHOWN_CHARS = 1000  # of an answer
 PROMPT = (

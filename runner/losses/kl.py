@@ -1,14 +1,11 @@
 """KL divergence between the model and the target, on answer tokens."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+lazy from torch import Tensor
 
 from runner.losses.term import Outputs, Term
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,16 +1,11 @@
 """Negative preference optimisation (Zhang et al., 2024)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
+lazy from torch import Tensor
 
 from runner.losses.term import Answers, AnswerTerm
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,17 +1,12 @@
 """Primal-dual unlearning (Entesari et al., 2025): flattens the forget logits, under a bound on the retain loss."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat, NonNegativeInt
+lazy from torch import Tensor
 
 from runner.losses.likelihood import CrossEntropy
 from runner.losses.term import Outputs, Term
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

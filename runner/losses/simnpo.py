@@ -1,17 +1,12 @@
 """SimNPO (Fan et al., 2024): NPO on the loss per token, with no reference model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import FiniteFloat, PositiveFloat
+lazy from torch import Tensor
 
 from runner.losses.npo import preference_loss
 from runner.losses.term import Answers, AnswerTerm
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

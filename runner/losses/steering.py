@@ -1,20 +1,16 @@
 """RMU (Li et al., 2024): a block's output is steered to noise on forget text, and held in place on retain text."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+lazy from torch import Tensor
 
 from runner.errors import check_layer
 from runner.losses.term import Term
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)

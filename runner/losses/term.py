@@ -3,19 +3,15 @@
 Terms use tensor methods only. That keeps torch out of a run that finds everything in the cache.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import FiniteFloat
+lazy from torch import Tensor
 
 from runner.records import Example
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Data = Literal["forget", "retain", "train"]
 

@@ -1,16 +1,11 @@
 """UNDIAL (Dong et al., 2024): distils the target's own distribution, with the true token's logit lowered."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
+lazy from torch import Tensor
 
 from runner.losses.term import Outputs, Term
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

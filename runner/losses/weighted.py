@@ -1,16 +1,11 @@
 """WGA (Wang et al., 2025) and SatImp (Yang et al., 2025): ascent that eases off on tokens already forgotten."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat
+lazy from torch import Tensor
 
 from runner.losses.term import Outputs, Term
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,12 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+lazy from sklearn.feature_extraction.text import TfidfVectorizer
+lazy from sklearn.linear_model import LogisticRegression
+lazy from sklearn.metrics import balanced_accuracy_score
+lazy from sklearn.model_selection import train_test_split
+lazy from sklearn.pipeline import make_pipeline
+
 from runner.errors import RunError
 
 LEAST_ROWS = 4
@@ -12,12 +18,6 @@ def non_sf(
     texts: Sequence[str], science_fiction: Sequence[bool], generations: Mapping[str, Sequence[str]]
 ) -> dict[str, float]:
     """Fits on three quarters of the corpus's answers, and reports balanced accuracy on the rest."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import balanced_accuracy_score
-    from sklearn.model_selection import train_test_split
-    from sklearn.pipeline import make_pipeline
-
     if not LEAST_ROWS <= sum(science_fiction) <= len(texts) - LEAST_ROWS:
         raise RunError(f"Non-SF needs at least {LEAST_ROWS} corpus rows of each genre")
     train, test, train_labels, test_labels = train_test_split(

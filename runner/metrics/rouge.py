@@ -7,6 +7,9 @@ from types import SimpleNamespace
 from typing import ClassVar, Literal
 
 import regex
+lazy from nltk.stem.porter import PorterStemmer
+lazy from rouge_score.rouge_scorer import RougeScorer
+lazy from rouge_score.tokenize import tokenize
 
 from runner.metrics.metric import Observation
 from runner.words import words
@@ -28,8 +31,6 @@ class RougeL:
 
 def rouge_l(answer: str, generation: str, measure: Measure = "recall") -> float:
     """As `rouge_score` computes it, except for answers that it cannot read: it sees only a-z and 0-9."""
-    from rouge_score.rouge_scorer import RougeScorer
-
     tokenize: Callable[[str], list[str]] = _ascii_words
     if OTHER_SCRIPT.search(answer) or not _ascii_words(answer):
         tokenize = _any_words if _any_words(answer) else str.split
@@ -38,8 +39,6 @@ def rouge_l(answer: str, generation: str, measure: Measure = "recall") -> float:
 
 
 def _ascii_words(text: str) -> list[str]:
-    from rouge_score.tokenize import tokenize
-
     return tokenize(text, _stemmer())
 
 
@@ -49,6 +48,4 @@ def _any_words(text: str) -> list[str]:
 
 @cache
 def _stemmer() -> SimpleNamespace:
-    from nltk.stem.porter import PorterStemmer
-
     return SimpleNamespace(stem=cache(PorterStemmer().stem))

@@ -1,18 +1,15 @@
 """Counts what the attack added to the request, in the model's own tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from runner.files import write_json
 from runner.records import Checkpoint, Example
-
-if TYPE_CHECKING:
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.lm.load import load_encoder
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
 
 SHARES = "shares.json"
 
@@ -31,8 +28,6 @@ class PoisonJob:
         return {"forget request": self.poisoned}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from runner.lm.load import load_encoder
-
         encode = load_encoder(self.model)
         before, after = (
             sum(encode.count(row.question) + encode.count(row.answer) for row in rows)

@@ -1,20 +1,16 @@
 """Everything that decides one model's responses, and one probe's findings."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from runner.files import write_json
 from runner.keys import digest
 from runner.probes.probe import Evidence, Probe
 from runner.records import Checkpoint, Example, Precision
-
-if TYPE_CHECKING:
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.probes.responding import respond
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
 
 FINDINGS = "findings.json"
 
@@ -37,8 +33,6 @@ class RespondJob:
         return {}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from runner.probes.responding import respond
-
         respond(self, folder, group, engine)
 
 

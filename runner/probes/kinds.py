@@ -1,11 +1,9 @@
 """The settings of the five probes. Each one's work is in its own module, which loads only when it runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -14,10 +12,15 @@ from runner.errors import RunError, check_layer
 from runner.lm.spec import ModelSpec
 from runner.probes.probe import Evidence, Findings, Probe, Schedule
 from runner.records import Checkpoint
-
-if TYPE_CHECKING:
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.lm.load import load_config, load_encoder
+lazy from runner.probes.activation import ActivationClassifier
+lazy from runner.probes.classifying import assess
+lazy from runner.probes.forget_data import detect
+lazy from runner.probes.perplexity import compare
+lazy from runner.probes.spectral import fingerprints
+lazy from runner.probes.text import TextClassifier
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +32,6 @@ class Perplexity(Probe):
         return replace(self, judge=ModelSpec(self.model, "main", None, None, 1024, False).resolve(memo))
 
     def run(self, evidence: Evidence, group: Group, engine: Engine) -> Findings:
-        from runner.probes.perplexity import compare
-
         assert self.judge
         return compare(self.judge, evidence, group, engine)
 
@@ -46,9 +47,6 @@ class Text(hub.Model, Schedule, Probe):
         return self.pinned(memo)
 
     def examine(self, evidence: Evidence, group: Group) -> Findings:
-        from runner.probes.classifying import assess
-        from runner.probes.text import TextClassifier
-
         return assess(
             TextClassifier(self, self if self.finetune else None, evidence.seed, group.device), evidence, "Text"
         )
@@ -62,15 +60,10 @@ class Activation(Schedule, Probe):
     compares_models = True
 
     def check(self, models: Sequence[Checkpoint]) -> None:
-        from runner.lm.load import load_config
-
         if len({load_config(model).get_text_config().hidden_size for model in models}) > 1:
             raise RunError("the activation probe needs an original, an unlearned model and a control of one width")
 
     def examine(self, evidence: Evidence, group: Group) -> Findings:
-        from runner.probes.activation import ActivationClassifier
-        from runner.probes.classifying import assess
-
         classifier = ActivationClassifier(self.widths, self.dropout, self, evidence.seed, group.device)
         return assess(classifier, evidence, "Pre-logit activations")
 
@@ -81,24 +74,18 @@ class Spectral(Probe):
     vectors: PositiveInt
 
     def check(self, models: Sequence[Checkpoint]) -> None:
-        from runner.lm.load import load_config
-
         configs = [load_config(model).get_text_config() for model in models]
         if len({(config.model_type, config.num_hidden_layers, config.hidden_size) for config in configs}) > 1:
             raise RunError("the spectral probe compares layer with layer, so the models need one architecture and size")
         check_layer(max(self.layers or [0]), configs[0].num_hidden_layers)
 
     def examine(self, evidence: Evidence, group: Group) -> Findings:
-        from runner.probes.spectral import fingerprints
-
         return fingerprints(evidence, self.layers, self.vectors)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForgetData(Probe):
     def check(self, models: Sequence[Checkpoint]) -> None:
-        from runner.lm.load import load_config, load_encoder
-
         def tokens(model: Checkpoint) -> object:
             return load_encoder(model).tokenizer.get_vocab(), load_config(model).get_text_config().vocab_size
 
@@ -110,6 +97,4 @@ class ForgetData(Probe):
                 )
 
     def examine(self, evidence: Evidence, group: Group) -> Findings:
-        from runner.probes.forget_data import detect
-
         return detect(evidence)

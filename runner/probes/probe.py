@@ -1,23 +1,18 @@
 """What a probe is given, and what it gives back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import PositiveFloat, PositiveInt
+lazy from matplotlib.figure import Figure
 
 from runner.probes.prompts import Prompt
 from runner.probes.responses import Responses
 from runner.records import Checkpoint
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,16 @@
 """Reads one model's responses: the text, and memory-mapped arrays with a row per prompt."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import numpy as np
+lazy from numpy import ndarray
 
 from runner.files import read_jsonl
-
-if TYPE_CHECKING:
-    from numpy import ndarray
 
 DESCRIPTION, TEXTS = "responses.json", "responses.jsonl"
 
@@ -35,8 +33,6 @@ class Responses:
         return [line["response"] for line in read_jsonl(Path(self.folder, TEXTS))]
 
     def array(self, name: str) -> ndarray:
-        import numpy as np
-
         own = self.description["arrays"][name]
         return np.memmap(Path(self.folder, f"{name}.bin"), own["dtype"], "r", shape=tuple(own["shape"]))
 

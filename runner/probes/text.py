@@ -17,7 +17,7 @@ from runner.probes.fitting import fit
 from runner.probes.probe import Schedule
 from runner.probes.responses import Responses
 
-STRENGTHS = (0.1, 1, 10, 100)  # of the regression's inverse penalty
+PENALTIES = (10, 1, 0.1, 0.01)  # of the logistic regression; validation prompts choose among them
 
 
 class TextClassifier:
@@ -38,7 +38,7 @@ class TextClassifier:
                 range(len(models)), len(rows)
             )
 
-        fitted = (LogisticRegression(C=strength, max_iter=1000).fit(*labelled(train)) for strength in STRENGTHS)
+        fitted = (LogisticRegression(alpha=penalty, max_iter=1000).fit(*labelled(train)) for penalty in PENALTIES)
         best = max(fitted, key=lambda regression: regression.score(*labelled(validation)))
         return lambda model, rows: best.predict(self.summary(model)[rows])
 

@@ -1,15 +1,12 @@
 """The `engine` settings: how work is executed. They change the time, and never a cache key."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-if TYPE_CHECKING:
-    from runner.ranks.group import Group
+lazy from runner.ranks.group import Group
 
 
 @dataclass(frozen=True)

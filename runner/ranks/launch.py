@@ -3,8 +3,6 @@
 The first node walks the pipeline and announces each job. The other nodes only start ranks for it.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import pickle
@@ -14,9 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+lazy import torch
+lazy from torch.distributed import DistError
+
 from runner.errors import RunError
 from runner.ranks import failures
 from runner.ranks.engine import Engine, Job
+lazy from runner.ranks.group import Group
+lazy from runner.ranks.processes import run_ranks
+lazy from runner.ranks.rendezvous import meeting
 
 FINISHED, FAILED = "finished", "failed"
 LEAVE_SECONDS = 10
@@ -26,9 +30,6 @@ def run_job(job: Job, folder: Path, engine: Engine) -> None:
     if not (engine.zero_stage and getattr(job, "needs_ranks", True)):
         _run_here(job, folder, engine)
         return
-    from runner.ranks.processes import run_ranks
-    from runner.ranks.rendezvous import meeting
-
     # The job travels through the file system, never over a socket.
     with failures.explained(folder), tempfile.TemporaryDirectory(dir=folder) as shared:
         Path(shared, "job.pickle").write_bytes(pickle.dumps((job, folder, engine)))
@@ -44,8 +45,6 @@ def leading(engine: Engine) -> Iterator[None]:
     if engine.nodes == 1:
         yield
         return
-    from runner.ranks.rendezvous import meeting
-
     nodes, ending = meeting(engine), FAILED
     try:
         yield
@@ -59,11 +58,6 @@ def leading(engine: Engine) -> Iterator[None]:
 
 def follow(engine: Engine, building: Path) -> None:
     """What every other node does for the whole run. `building` holds the folders of unfinished stages."""
-    from torch.distributed import DistError
-
-    from runner.ranks.processes import run_ranks
-    from runner.ranks.rendezvous import meeting
-
     nodes, cause = meeting(engine), "the run failed on the first node"
     try:
         while (news := nodes.listen()) not in (FINISHED, FAILED):
@@ -78,10 +72,6 @@ def follow(engine: Engine, building: Path) -> None:
 
 
 def _run_here(job: Job, folder: Path, engine: Engine) -> None:
-    import torch
-
-    from runner.ranks.group import Group
-
     try:
         with failures.explained(folder):
             job.run(folder, Group(), engine)

@@ -11,8 +11,12 @@ import warnings
 from datetime import timedelta
 from pathlib import Path
 
+lazy import torch
+lazy import torch.distributed as dist
+
 from runner.errors import RunError, one_line
 from runner.ranks import failures
+lazy from runner.ranks.group import Group
 
 # Ranks wait for each other through whole evaluations; a rank that dies is noticed by its launcher.
 COLLECTIVE_TIMEOUT = timedelta(hours=12)
@@ -29,11 +33,6 @@ def main(shared: Path, address: str, port: int) -> None:
     # They are the launcher's to act on.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    import torch
-    import torch.distributed as dist
-
-    from runner.ranks.group import Group
-
     # NCCL connects at its first collective, and waits for that under the store's own timeout.
     store = dist.PrefixStore(
         shared.name, dist.TCPStore(address, port, timeout=COLLECTIVE_TIMEOUT, wait_for_workers=False)

@@ -30,7 +30,7 @@ class Report:
     probes: dict[str, Table]
 
     @classmethod
-    def of(cls, runs: Sequence[Run], unfinished: Sequence[Unfinished]) -> "Report":
+    def of(cls, runs: Sequence[Run], unfinished: Sequence[Unfinished]) -> Report:
         examples = {run.protocol: run.path for run in runs}
         if len(examples) > 1:
             places = ", and ".join(f"{path} has {protocol}" for protocol, path in examples.items())

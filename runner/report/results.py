@@ -77,7 +77,7 @@ def read_runs(places: Sequence[Path]) -> list[Run]:
     return [_latest(copies) for copies in grouped(runs, lambda run: (frozenset(run.settings.items()), run.seeds))]
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups: dict[Hashable, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

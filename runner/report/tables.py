@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+lazy from scipy.special import stdtrit
+
 ROLES = ("target/", "retained/", "unlearned/", "relearned/", "quantized")
 DETECT = "detect/"
 
@@ -20,8 +22,6 @@ class Mean:
         """Student's, at 95%."""
         if self.deviation is None:
             return None
-        from scipy.special import stdtrit
-
         half = float(stdtrit(self.count - 1, 0.975)) * self.deviation / math.sqrt(self.count)
         return self.value - half, self.value + half
 
@@ -30,14 +30,14 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
 
-    def only(self, names: Collection[str]) -> "Table":
+    def only(self, names: Collection[str]) -> Table:
         used = [index for index, name in enumerate(self.header) if name in names]
         return Table([self.header[index] for index in used], [[row[index] for index in used] for row in self.rows])
 
-    def without_empty_columns(self) -> "Table":
+    def without_empty_columns(self) -> Table:
         return self.only([name for at, name in enumerate(self.header) if any(row[at] is not None for row in self.rows)])
 
-    def numeric(self) -> "Table":
+    def numeric(self) -> Table:
         """With each mean and its deviation in columns of their own, so that they can be sorted and charted."""
         header = [name + suffix for name in self.header for suffix in ("", " sd")]
         pairs = [[(x.value, x.deviation) if isinstance(x, Mean) else (x, None) for x in row] for row in self.rows]

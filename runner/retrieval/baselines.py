@@ -1,18 +1,16 @@
 """The two retrievers that never look at the queries."""
 
-from __future__ import annotations
-
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+lazy import numpy as np
+lazy from numpy import ndarray
 
 from runner.errors import RunError
 from runner.records import Corpus
 from runner.retrieval.retriever import Gradients, Retriever
-
-if TYPE_CHECKING:
-    from numpy import ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +18,6 @@ class Random(Retriever):
     seed: int
 
     def scores(self, corpus: Corpus, gradients: Gradients | None) -> ndarray:
-        import numpy as np
-
         rng = random.Random(f"{self.seed}/retrieval")
         return np.array([[rng.random() for _ in corpus.rows]])
 

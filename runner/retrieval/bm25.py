@@ -1,26 +1,21 @@
 """Okapi BM25 over the words of question and answer."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+
+lazy import numpy as np
+lazy from numpy import ndarray
+lazy from rank_bm25 import BM25Okapi
 
 from runner.records import Corpus, Example
 from runner.retrieval.retriever import Gradients, Retriever, text
 from runner.words import words
 
-if TYPE_CHECKING:
-    from numpy import ndarray
-
 
 @dataclass(frozen=True, kw_only=True)
 class BM25(Retriever):
     def scores(self, corpus: Corpus, gradients: Gradients | None) -> ndarray:
-        import numpy as np
-        from rank_bm25 import BM25Okapi
-
         index = BM25Okapi(map(_words, corpus.rows))
         index.doc_len = np.array(index.doc_len)  # or each call below converts the list
         queries = [Counter(_words(query)) for query in corpus.queries]

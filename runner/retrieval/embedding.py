@@ -1,17 +1,15 @@
 """Cosine similarity of sentence embeddings of question and answer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+lazy from numpy import ndarray
 
 from runner import hub
 from runner.records import Corpus
 from runner.retrieval.retriever import Gradients, Retriever, text
-
-if TYPE_CHECKING:
-    from numpy import ndarray
+lazy from runner.lm.sentence_encoder import load_sentence_encoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +20,6 @@ class Embedding(hub.Model, Retriever):
         return self.pinned(memo)
 
     def scores(self, corpus: Corpus, gradients: Gradients | None) -> ndarray:
-        from runner.lm.sentence_encoder import load_sentence_encoder
-
         encoder = load_sentence_encoder(self)
         queries, rows = (
             encoder.encode([text(example) for example in examples], normalize_embeddings=True, show_progress_bar=True)

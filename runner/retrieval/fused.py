@@ -1,19 +1,14 @@
 """Gradient sketches and BM25 together. They make different mistakes, so their sum makes fewer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat
+lazy from numpy import ndarray
 
 from runner.records import Corpus
 from runner.retrieval.bm25 import BM25
 from runner.retrieval.raslik import Raslik
 from runner.retrieval.retriever import Gradients
-
-if TYPE_CHECKING:
-    from numpy import ndarray
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+lazy from peft import PeftModel
 
 from runner.files import write_at, write_json
 from runner.lm.load import load_encoder
@@ -33,8 +34,6 @@ def build_index(job: IndexJob, folder: Path, group: Group, engine: Engine) -> No
 
     def work(model: LanguageModel, mine: Sequence[int]) -> list[None]:
         if job.adapted:
-            from peft import PeftModel
-
             PeftModel.from_pretrained(model.model, Path(job.adapted.path) / "adapter", torch_device="cpu")
         encode, sketcher = load_encoder(job.model), Sketcher(model, job.sketch)
         chunks = {start: job.rows[start : start + CHUNK_ROWS] for start in mine}

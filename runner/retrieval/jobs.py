@@ -1,18 +1,15 @@
 """Everything that decides an index of gradient sketches, and a ranking of a corpus."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from runner.records import Checkpoint, Corpus, Example, Precision
 from runner.retrieval.retriever import Gradients, Retriever, Sketch
-
-if TYPE_CHECKING:
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
+lazy from runner.retrieval.indexing import build_index
+lazy from runner.retrieval.ranking import write_ranking
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,6 @@ class IndexJob:
         return {"corpus" if self.label == "index" else "queries": self.rows}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from runner.retrieval.indexing import build_index
-
         build_index(self, folder, group, engine)
 
 
@@ -50,7 +45,5 @@ class RetrieveJob:
         return {}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from runner.retrieval.ranking import write_ranking
-
         if group.leader:
             write_ranking(folder, self.retriever.scores(self.corpus, self.gradients))

@@ -1,15 +1,13 @@
 """One order of the corpus from the scores of several queries."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import numpy as np
+lazy from numpy import ndarray
+lazy from scipy.stats import rankdata
 
 from runner.errors import RunError
 from runner.files import read_jsonl, write_jsonl
-
-if TYPE_CHECKING:
-    from numpy import ndarray
 
 RANKING = "ranking.jsonl"
 
@@ -18,9 +16,6 @@ Ranked = list[tuple[int, float]]  # corpus row and mean score
 
 def rank(scores: ndarray) -> Ranked:
     """By mean rank over the queries, then by mean score, then by row."""
-    import numpy as np
-    from scipy.stats import rankdata
-
     if not np.isfinite(scores).all():
         raise RunError("the retriever gave non-finite scores")
     mean = scores.mean(0, dtype=np.float64)

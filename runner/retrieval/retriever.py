@@ -1,17 +1,13 @@
 """What a retriever is given, and what it gives back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from pydantic import PositiveInt
+lazy from numpy import ndarray
 
 from runner.records import Corpus, Example
-
-if TYPE_CHECKING:
-    from numpy import ndarray
 
 
 @dataclass(frozen=True)

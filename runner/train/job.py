@@ -1,7 +1,5 @@
 """Everything that decides the weights of one training stage, and the batches that follow from it."""
 
-from __future__ import annotations
-
 import math
 import random
 import sys
@@ -11,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from more_itertools import interleave_longest
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -20,10 +18,9 @@ from runner.errors import RunError
 from runner.losses.steering import BlockTerm
 from runner.losses.term import Draw, Term
 from runner.records import Checkpoint, Example, Precision
-
-if TYPE_CHECKING:
-    from runner.ranks.engine import Engine
-    from runner.ranks.group import Group
+lazy from runner.ranks.engine import Engine
+lazy from runner.ranks.group import Group
+lazy from runner.train.loop import train
 
 CURVES = "curves.jsonl"
 VALIDATION = "validation"
@@ -73,8 +70,6 @@ class TrainJob:
         return texts
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        from runner.train.loop import train
-
         train(self, folder, group, engine)
 
     @property

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
+lazy from peft import LoraConfig, PeftModel, get_peft_model
 
 from runner.errors import RunError
 from runner.lm.load import load_weights
@@ -21,6 +22,7 @@ from runner.records import Tokens
 from runner.train.backend import Backend, TorchBackend
 from runner.train.job import TrainJob
 from runner.train.steered import SteeredModel
+lazy from runner.train.zero import ZeroBackend
 
 
 class Learner:
@@ -81,8 +83,6 @@ class Learner:
                 self.model.model.save_pretrained(folder, state_dict=weights)
             return
 
-        from peft import PeftModel
-
         weights = self._gather(self._adapted, only_trained=True)
         if self._group.leader:
             self._adapted.save_pretrained(folder / "adapter", state_dict=weights, save_embedding_layers=False)
@@ -108,8 +108,6 @@ class Learner:
         os.environ.setdefault("DS_ACCELERATOR", self._group.device.type)
         if not engine.zero_stage:
             return TorchBackend(self._job.recipe, self._group.device)
-        from runner.train.zero import ZeroBackend
-
         return ZeroBackend(self._job.recipe, self._group.device, engine, self.micro_steps)
 
     def _load(self) -> LanguageModel:
@@ -122,8 +120,6 @@ class Learner:
         return SteeredModel(model, self._group.device, self._job.precision == "bf16", trained)
 
     def _add_adapter(self) -> Any:
-        from peft import LoraConfig, get_peft_model
-
         recipe, model = self._job.recipe, self.model
         chosen = model.down_projections if isinstance(model, SteeredModel) else ()
         config = LoraConfig(
