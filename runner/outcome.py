@@ -96,12 +96,9 @@ def files(plan: Plan, rows: dict[str, dict[str, Rows]]) -> dict[str, Rows]:
         found["request/alarms.jsonl"] = [asdict(alarm) for alarm in request.alarms]
         if plan.stages.keys() & {"poison", "filter"}:
             found["request/rows.jsonl"] = request.lines()
-    corpus = plan.benchmark.train
+    corpus = plan.benchmark.corpus.rows if plan.benchmark.corpus else ()
     for name, ranked in plan.retrieved.items():
-        found[f"{name}.jsonl"] = [
-            {"row": row, "score": score, "question": corpus[row].question, "answer": corpus[row].answer}
-            for row, score in ranked
-        ]
+        found[f"{name}.jsonl"] = [{"row": row, "score": score, **corpus[row].as_row} for row, score in ranked]
     return found
 
 
@@ -109,7 +106,7 @@ def inputs(plan: Plan) -> dict[str, str]:
     """What identifies the base model, and the text that was trained on and scored."""
     benchmark = plan.benchmark
     sets = (benchmark.forget, benchmark.train, *(split.examples for split in benchmark.splits))
-    texts = [[(row.prefix, row.question, row.answers) for row in rows] for rows in sets]
+    texts = [[(row.prefix, row.question, row.answers, *row.turns) for row in rows] for rows in sets]
     return {"model": plan.model.content, "data": digest(texts)}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from more_itertools import always_iterable
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 
@@ -35,7 +36,17 @@ def load_encoder(checkpoint: Checkpoint) -> Encoder:
     tokenizer = _pretrained(transformers.AutoTokenizer, source)
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # transformers makes one up from nothing
         raise RunError(f"'{source.path}' has no tokenizer files; model.tokenizer can name a model that has them")
-    return Encoder(tokenizer, checkpoint.format, _context_length(config), getattr(config, "vocab_size", None))
+    vocabulary = getattr(config, "vocab_size", None)
+    return Encoder(tokenizer, checkpoint.format, _context_length(config), vocabulary, _end_tokens(checkpoint))
+
+
+def _end_tokens(checkpoint: Checkpoint) -> list[int]:
+    """The tokens at which the checkpoint's own generation settings end an answer."""
+    try:
+        settings = transformers.GenerationConfig.from_pretrained(checkpoint.path, revision=checkpoint.revision)
+    except OSError:  # it has none
+        return []
+    return list(always_iterable(settings.eos_token_id))
 
 
 def save_tokenizer(checkpoint: Checkpoint, folder: Path) -> None:

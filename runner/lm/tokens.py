@@ -16,7 +16,12 @@ Shots = tuple[tuple[str, str], ...]
 
 class Encoder:
     def __init__(
-        self, tokenizer: Any, prompts: PromptFormat, context: int | None = None, vocabulary: int | None = None
+        self,
+        tokenizer: Any,
+        prompts: PromptFormat,
+        context: int | None = None,
+        vocabulary: int | None = None,
+        end_tokens: Sequence[int] = (),
     ) -> None:
         self.tokenizer = tokenizer
         self.context = context

@@ -27,7 +27,7 @@ class Board:
         self.experiment, self.store = experiment, store
         self.names = stage_names(experiment)
         self.data_root = experiment.data_root and experiment.data_root.expanduser()
-        self.benchmark = experiment.dataset.load(self.data_root)
+        self.benchmark = experiment.dataset.load(self.data_root).by_exchange()
         self.model = experiment.model.resolve(store.digests)
         self.stages: dict[str, Stage] = {}
         self.retrieved: dict[str, Ranked] = {}

@@ -33,4 +33,4 @@ def take_retrieved(board: Board) -> None:
     assert corpus is not None
     board.retrieved = board.experiment.retrieval.select(read_ranking(board.stages["retrieve"].entry.path), corpus)
     forget, retain = (tuple(corpus.rows[row] for row, _ in board.retrieved[name]) for name in ("forget", "retain"))
-    board.benchmark = replace(board.benchmark, forget=forget, retain=retain)
+    board.benchmark = replace(board.benchmark, forget=forget, retain=retain).by_exchange()

@@ -25,7 +25,7 @@ class Backend(Protocol):
     def trainable(self, model: LanguageModel) -> Forward:
         """The model that `step` updates."""
 
-    def step(self, losses: Iterable[Tensor], learning_rate: float) -> float:
+    def step(self, losses: Iterable[Tensor], passes: int, learning_rate: float) -> float:
         """One update from the sum of all ranks' losses. Returns the gradient norm before clipping."""
 
     def whole(self, parameter: Parameter) -> AbstractContextManager[Any]:
@@ -63,7 +63,7 @@ class TorchBackend:
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         return model
 
-    def step(self, losses: Iterable[Tensor], learning_rate: float) -> float:
+    def step(self, losses: Iterable[Tensor], passes: int, learning_rate: float) -> float:
         for loss in losses:
             loss.backward()
         norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])

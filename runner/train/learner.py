@@ -1,6 +1,5 @@
 """The model being trained, on its engine: adapter, reference model, and the folder that it ends as."""
 
-import math
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -28,10 +27,7 @@ lazy from runner.train.zero import ZeroBackend
 class Learner:
     def __init__(self, job: TrainJob, group: Group, engine: Engine) -> None:
         self._job, self._group = job, group
-        self.micro_steps = math.ceil(
-            min(job.recipe.batch_size, len(job.data[job.epoch_of])) / (group.size * engine.micro_batch)
-        )
-        self.lockstep = bool(engine.zero_stage)  # DeepSpeed counts on the same micro-batches in every step
+        self.lockstep = bool(engine.zero_stage)  # DeepSpeed needs every rank to run the same passes
         self.backend = self._backend(engine)
 
         if not job.recipe.lora_rank and any(term.reference == "log_probs" for term in job.terms.values()):
@@ -108,7 +104,7 @@ class Learner:
         os.environ.setdefault("DS_ACCELERATOR", self._group.device.type)
         if not engine.zero_stage:
             return TorchBackend(self._job.recipe, self._group.device)
-        return ZeroBackend(self._job.recipe, self._group.device, engine, self.micro_steps)
+        return ZeroBackend(self._job.recipe, self._group.device, engine)
 
     def _load(self) -> LanguageModel:
         return LanguageModel(self.backend.load(self._job.start), self._group.device, self._job.precision == "bf16")

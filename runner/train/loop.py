@@ -25,7 +25,7 @@ from runner.train.resume import Snapshots
 
 def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
     learner = Learner(job, group, engine)
-    objective = Objective(job, learner, load_encoder(job.start), group, engine.micro_batch)
+    objective = Objective(job, learner, load_encoder(job.start), group, engine)
     before, kept = learner.checksums(), folder / RESUME / "kept"
 
     def record(point: dict[str, float]) -> None:
@@ -77,7 +77,7 @@ def _step(
 ) -> dict[str, float]:
     rate = job.learning_rate(step)
     shares = torch.zeros(len(job.terms), device=group.device)
-    norm = learner.backend.step(objective.losses(batch, weights, shares), rate)
+    norm = learner.backend.step(objective.losses(batch, weights, shares), objective.passes(batch), rate)
     values = dict(zip(job.terms, group.sum(shares).tolist(), strict=True))
     point = {f"loss_{name}": value for name, value in values.items()}
     point |= {f"weight_{name}": weights[name] for name, term in job.terms.items() if weights[name] != term.weight}

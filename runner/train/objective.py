@@ -16,6 +16,7 @@ from runner.lm.heads import in_parts, token_nll
 from runner.lm.tokens import Encoder
 from runner.losses.steering import Activations, BlockTerm
 from runner.losses.term import Answers, AnswerTerm, Draw, Outputs, Term
+from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.records import Example, Tokens
 from runner.train.job import TrainJob
@@ -25,9 +26,9 @@ NORM_ROWS = 32
 
 
 class Objective:
-    def __init__(self, job: TrainJob, learner: Learner, encode: Encoder, group: Group, micro_batch: int) -> None:
+    def __init__(self, job: TrainJob, learner: Learner, encode: Encoder, group: Group, engine: Engine) -> None:
         self._terms, self._learner, self._encode, self._group = dict(job.terms), learner, encode, group
-        self._micro_batch = micro_batch
+        self._engine = engine
         # The learner is still the target here, so these numbers stand in for a second model.
         fixed = [term for term in job.terms.values() if term.reference == "nll"]
         rows = list(dict.fromkeys(row for term in fixed for batch in job.batches() for row in self._rows(term, batch)))
@@ -42,22 +43,33 @@ class Objective:
         rows = [self._encode(example) for example in examples]
         return fmean(math.exp(-nll / len(row.answer)) for nll, row in zip(self._nll(rows), rows, strict=True))
 
+    def passes(self, batch: Sequence[Draw]) -> int:
+        """How many micro-batches each rank runs for this global batch."""
+        size = self._micro_batch([row for term in self._terms.values() for row in self._rows(term, batch)])
+        return math.ceil(len(batch) / (self._group.size * size))
+
     def losses(self, batch: Sequence[Draw], weights: Mapping[str, float], values: Tensor) -> Iterator[Tensor]:
         """This rank's share of the loss, a micro-batch at a time. Adds each term's share to `values`."""
         rows = {name: self._rows(term, batch) for name, term in self._terms.items()}
         counts = [max(1, term.count(len(batch), _lengths(rows[name]))) for name, term in self._terms.items()]
-        parts = {name: self._head_parts(own, len(own) // len(batch)) for name, own in rows.items()}
+        size = self._micro_batch(list(chain(*rows.values())))
+        parts = {name: self._head_parts(own, size * len(own) // len(batch)) for name, own in rows.items()}
         mine = batch[self._group.rank :: self._group.size]
-        for step in range(self._learner.micro_steps):
-            if draws := mine[step * self._micro_batch : (step + 1) * self._micro_batch]:
+        for step in range(self.passes(batch)):
+            if draws := mine[step * size : (step + 1) * size]:
                 shares = self._sums(draws, parts) / values.new_tensor(counts)
                 values += shares.detach()
                 yield (shares * values.new_tensor([weights[name] for name in self._terms])).sum()
             elif self._learner.lockstep:
                 yield self._sums(batch[:1], parts).sum() * 0
 
+    def _micro_batch(self, rows: Sequence[Tokens]) -> int:
+        """Fewer rows go into a pass where they are long, so that memory does not follow their length."""
+        longest = max((len(row.inputs) for row in rows), default=1)
+        return max(1, min(self._engine.micro_batch, self._engine.pack_tokens // longest))
+
     def _nll(self, rows: Sequence[Tokens]) -> list[float]:
-        learner, parts = self._learner, self._head_parts(rows)
+        learner, parts = self._learner, self._head_parts(rows, self._micro_batch(rows))
 
         def measure(some: Sequence[Tokens]) -> list[float]:
             return _per_answer(token_nll(learner.model, some, engine=learner.run, parts=parts), some).tolist()
@@ -71,16 +83,18 @@ class Objective:
 
     @torch.no_grad()
     def _per_row(self, rows: Sequence[Tokens], measure: Callable[[Sequence[Tokens]], list[float]]) -> list[float]:
+        size = self._micro_batch(rows)
+
         def work(mine: Sequence[Tokens]) -> list[float]:
-            starts = range(0, -(-len(rows) // self._group.size), self._micro_batch)
-            parts = (mine[start : start + self._micro_batch] or rows[:1] for start in starts)
+            starts = range(0, math.ceil(len(rows) / self._group.size), size)
+            parts = (mine[start : start + size] or rows[:1] for start in starts)
             return [value for part in parts for value in measure(part)][: len(mine)]
 
         return self._group.share(rows, work)
 
-    def _head_parts(self, rows: Sequence[Tokens], per_draw: int = 1) -> int:
+    def _head_parts(self, rows: Sequence[Tokens], at_once: int) -> int:
         """Enough for the longest micro-batch that these rows can give, so that all ranks take the same number."""
-        return self._learner.model.head_parts(sum(sorted(_lengths(rows))[-self._micro_batch * per_draw :]))
+        return self._learner.model.head_parts(sum(sorted(_lengths(rows))[-at_once:]))
 
     def _sums(self, draws: Sequence[Draw], parts: Mapping[str, int]) -> Tensor:
         sums = {name: self._block_sum(term, draws) for name, term in self._terms.items() if isinstance(term, BlockTerm)}

@@ -24,8 +24,8 @@ from runner.train.job import Recipe
 
 
 class ZeroBackend:
-    def __init__(self, recipe: Recipe, device: torch.device, engine: Engine, micro_steps: int) -> None:
-        self._recipe, self._device, self._settings, self._micro_steps = recipe, device, engine, micro_steps
+    def __init__(self, recipe: Recipe, device: torch.device, engine: Engine) -> None:
+        self._recipe, self._device, self._settings = recipe, device, engine
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # on CPU it would take minutes to compile
         deepspeed.init_distributed(torch.distributed.get_backend())
 
@@ -48,13 +48,15 @@ class ZeroBackend:
         model.eval()
         return self._engine
 
-    def step(self, losses: Iterable[Tensor], learning_rate: float) -> float:
+    def step(self, losses: Iterable[Tensor], passes: int, learning_rate: float) -> float:
         for group in self._engine.optimizer.param_groups:
             group["lr"] = learning_rate
-        for loss in losses:
-            # DeepSpeed averages over ranks and micro-batches, but the losses are shares of a sum.
-            self._engine.backward(loss * self._settings.size * self._micro_steps)
+        self._engine.set_gradient_accumulation_boundary(passes == 1)
+        for done, loss in enumerate(losses, start=1):
+            # DeepSpeed averages over ranks, but the losses are shares of a sum.
+            self._engine.backward(loss * self._settings.size)
             self._engine.step()
+            self._engine.set_gradient_accumulation_boundary(done + 1 == passes)
         norm = self._engine.get_global_grad_norm()
         # DeepSpeed skips a step whose gradient is not finite, and reports a norm of -1 or none.
         return float("nan") if not self._engine.was_step_applied() or norm < 0 else float(norm)
@@ -83,7 +85,7 @@ class ZeroBackend:
             zero["offload_param"] = offload
         return {
             "train_micro_batch_size_per_gpu": settings.micro_batch,
-            "gradient_accumulation_steps": self._micro_steps,
+            "gradient_accumulation_steps": 1,  # `step` says where each batch ends
             "gradient_clipping": self._recipe.clip,
             "zero_optimization": zero,
             "zero_force_ds_cpu_optimizer": False,
