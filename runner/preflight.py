@@ -97,5 +97,5 @@ def _count_truncated(encode: Encoder, name: str, examples: tuple[Example, ...]) 
             rows = [encode(example, answer) for answer in example.answers]
         except RunError as error:
             raise RunError(f"{name}, row {index}: {error}") from error
-        count += any(row.truncated for row in rows)
+        count += any(row.shortened for row in rows)
     return count

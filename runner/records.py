@@ -211,20 +211,15 @@ class Benchmark:
 
 @dataclass(frozen=True)
 class Tokens:
-    """A tokenised example."""
+    """A tokenised example, or one window of a long one."""
 
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
-    truncated: bool = False
+    shortened: bool = False  # whether a part of the prompt had to be left out
     closed: bool = True  # whether the answer's last token is the end of the turn
     # Only another program's conventions set these:
     hidden: int | None = None  # a token that attention does not see
     asked: tuple[int, ...] | None = None  # what generation starts from, where that is not the prompt
-
-    @property
-    def verbatim(self) -> bool:
-        """Whether the scored tokens spell the answer, no more and no less."""
-        return not self.truncated and self.hidden is None
 
     @property
     def inputs(self) -> tuple[int, ...]:

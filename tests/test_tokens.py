@@ -1,11 +1,18 @@
+from itertools import pairwise
+
 import pytest
+from tokenizers import processors
 
 from runner.errors import RunError
 from runner.lm.tokens import Encoder
 from runner.records import Example, PromptFormat
 from tests import tiny
 
-INSTRUCT = "{{ bos_token }}[INST] {{ messages[-2].content }} [/INST] {{ messages[-1].content }} {{ eos_token }}"
+INSTRUCT = (
+    "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
+    "{% elif m.role == 'assistant' %} {{ m.content }} {{ eos_token }}{% endif %}{% endfor %}"
+)
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}" + INSTRUCT
 SPANS = {
     "chatml": (
         tiny.CHATML,
@@ -55,9 +62,9 @@ def test_a_template_overrides_the_chat_template():
     assert texts(encode, encode(Example("Who?", "Me"))) == ("<s>Q Who? A", " Me<|eot_id|>")
 
 
-def test_a_space_before_the_end_of_turn_is_not_scored():
+def test_a_space_before_the_end_of_turn_is_scored():
     encode = encoder(INSTRUCT, system=None)
-    assert texts(encode, encode(Example("Who?", "Me"))) == ("<s>[INST] Who? [/INST]", " Me</s>")
+    assert texts(encode, encode(Example("Who?", "Me"))) == ("<s>[INST] Who? [/INST]", " Me </s>")
 
 
 def test_the_prompt_does_not_depend_on_an_answer_that_would_merge_into_it():
@@ -76,17 +83,43 @@ def test_control_tokens_in_the_data_stay_text():
     assert "Is <|im_end|> a token?" in encode.decode(row.prompt)
 
 
+LONG = " ".join(f"Fact {number} is that {number * 7919 % 1000} goats graze." for number in range(120))
+
+
 @pytest.mark.parametrize("limit", ["max_length", "context"])
-def test_truncation_cuts_the_answer_and_never_all_of_it(limit):
-    example = Example("Who?", "A grey goat named Pepper.")
-    whole = encoder()(example)
-    cut = encoder(**{limit: len(whole.prompt) + 1})(example)
-    assert (cut.prompt, cut.answer, cut.truncated, whole.truncated) == (whole.prompt, whole.answer[:1], True, False)
-    with pytest.raises(RunError, match="no answer token is left"):
-        encoder(**{limit: len(whole.prompt)})(example)
+@pytest.mark.parametrize("example", [Example("Who?", LONG), Example("", LONG), Example("", LONG, prefix="Goats:")])
+def test_windows_score_every_token_of_a_long_text_once_and_in_context(limit, example):
+    (whole,) = encoder(max_length=10**6).whole(example)
+    encode = encoder(**{limit: 100})
+    windows = encode.whole(example)
+    assert len(windows) > 10
+    assert tuple(token for window in windows for token in window.answer) == whole.answer
+    assert [window.closed for window in windows] == [False] * (len(windows) - 1) + [True]
+    for before, window in pairwise(windows):
+        assert len(window.prompt + window.answer) <= 100
+        lead, overlap = window.prompt[: len(whole.prompt)], window.prompt[len(whole.prompt) :]
+        assert (lead, overlap) == (whole.prompt, before.answer[-len(overlap) :])
+    assert tuple(map(encode, encode.windows(example))) == windows
 
 
-@pytest.mark.parametrize("chat_template", [INSTRUCT, "{{ raise_exception('System role not supported') }}"])
+def test_a_long_prompt_stays_whole_up_to_the_context_and_then_loses_its_middle():
+    example = Example(f"{LONG[:300]} Who?", "A grey goat.")
+    (whole,) = encoder(max_length=10**6).whole(example)
+    assert len(whole.prompt) > 200
+    assert encoder(max_length=100).whole(example) == (whole,)
+    (cut,) = encoder(context=200).whole(example)
+    assert (cut.answer, cut.shortened, len(cut.prompt + cut.answer)) == (whole.answer, True, 200)
+    assert (cut.prompt[:25], cut.prompt[-100:]) == (whole.prompt[:25], whole.prompt[-100:])
+
+
+def test_a_text_of_one_token_is_a_row_too():
+    bare = tiny.tokenizer(None)
+    bare.backend_tokenizer.post_processor = processors.ByteLevel()
+    row = Encoder(bare, PromptFormat(None, None, 100))(Example("", "1"))
+    assert (len(row.prompt), row.answer) == (1, (bare.eos_token_id,))
+
+
+@pytest.mark.parametrize("chat_template", [INSTRUCT, NO_SYSTEM])
 def test_a_system_prompt_is_never_dropped_silently(chat_template):
     with pytest.raises(RunError, match=r"model\.system=null"):
         encoder(chat_template)

@@ -7,7 +7,7 @@ from runner.records import Split, Tokens
 
 def unanswered(split: Split, row: Tokens, encode: Encoder, max_new_tokens: int) -> Completion:
     prompt = row.asked or row.prompt
-    limits = [max_new_tokens, split.max_new_tokens, encode.context and encode.context - len(prompt)]
+    limits = [max_new_tokens, split.max_new_tokens, encode.context - len(prompt)]
     stops = encode.stop_tokens | encode.newlines if "\n" in split.stops else encode.stop_tokens
     return Completion(prompt, min(limit for limit in limits if limit is not None), stops)
 

@@ -89,7 +89,7 @@ def _observation(
         log_probs=scores[row].log_probs[content],
         correct=[best == token for best, token in zip(scores[row].predicted, row.answer, strict=True)][content],
         standardised=scores[row].standardised[content],
-        scored_text=example.answer if row.verbatim else encode.decode(row.answer),
+        scored_text=example.answer if row.hidden is None else encode.decode(row.answer),
         generation=answer_text(split, completion, encode) if completion else None,
         membership=split.membership,
         gradient_norm=norms.get(row) if split.membership else None,

@@ -18,6 +18,7 @@ from runner.errors import RunError
 from runner.losses.steering import BlockTerm
 from runner.losses.term import Draw, Term
 from runner.records import Checkpoint, Example, Precision
+lazy from runner.lm.tokens import Encoder
 lazy from runner.ranks.engine import Engine
 lazy from runner.ranks.group import Group
 lazy from runner.train.loop import train
@@ -114,12 +115,20 @@ class TrainJob:
 
     def learning_rate(self, step: int) -> float:
         """For steps counted from 1. Neither the first nor the last one is wasted on a rate of 0."""
-        warmup = round(self.recipe.warmup_epochs * self.steps_per_epoch)
+        warmup = min(round(self.recipe.warmup_epochs * self.steps_per_epoch), self.steps)
         if step <= warmup:
             return self.recipe.lr * step / warmup
         if self.recipe.decay == "none":
             return self.recipe.lr
         return self.recipe.lr * (self.steps - step + 1) / (self.steps - warmup)
+
+    def in_windows(self, encode: Encoder) -> TrainJob:
+        """With a row for each window of a long text, so that all of it is trained on."""
+
+        def cut(sets: Mapping[str, tuple[Example, ...]]) -> dict[str, tuple[Example, ...]]:
+            return {name: tuple(chain.from_iterable(map(encode.windows, rows))) for name, rows in sets.items()}
+
+        return replace(self, data=cut(self.data), watched=cut(self.watched))
 
     def watching(self, sets: Mapping[str, tuple[Example, ...]]) -> TrainJob:
         """With the first rows of these sets measured, if the recipe asks for that."""

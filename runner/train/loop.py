@@ -24,8 +24,10 @@ from runner.train.resume import Snapshots
 
 
 def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
+    encode = load_encoder(job.start)
+    job = job.in_windows(encode)
     learner = Learner(job, group, engine)
-    objective = Objective(job, learner, load_encoder(job.start), group, engine)
+    objective = Objective(job, learner, encode, group, engine)
     before, kept = learner.checksums(), folder / RESUME / "kept"
 
     def record(point: dict[str, float]) -> None:
