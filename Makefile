@@ -55,13 +55,31 @@ bench: setup
 bench-growth: setup
 	$(BIN)/python -m benchmarks.growth
 
-# Each sweep ends by writing its own report.
-reproduce-tofu: setup
-	$(BIN)/python run.py -m +experiment=tofu$(SUFFIX) method=ga,gd,ga_klr,npo,idk $(ARGS)
+# Each sweep ends by writing its report. Where jobs need different presets, a target runs several sweeps
+# into one folder with $(call sweep,NAME,ARGUMENTS), and then reports on them together.
+SWEEP := $(or $(patsubst output_root=%,%,$(filter output_root=%,$(ARGS))),$(UNLEARN_OUTPUT_ROOT),outputs)/sweeps/$(shell date +%Y-%m-%d_%H-%M-%S)
+sweep = $(BIN)/python run.py -m $(2) hydra.sweep.dir=$(SWEEP)/$(1) $(ARGS)
+REPORT = $(if $(findstring dry_run=,$(ARGS)),,$(BIN)/unlearn-report $(SWEEP) -o $(SWEEP)/report)
 
+reproduce-tofu: setup
+ifeq ($(SCALE),small)
+	$(call sweep,1,+experiment=tofu_small/ga)
+	$(call sweep,2,+experiment=tofu_small method=gd$(COMMA)ga_klr$(COMMA)npo)
+	$(call sweep,3,+experiment=tofu_small/idk)
+	$(REPORT)
+else
+	$(BIN)/python run.py -m +experiment=tofu method=ga,gd,ga_klr,npo,idk $(ARGS)
+endif
+
+ALL_BUT_RMU := ga,gd,ga_klr,npo,idk,simnpo,idk_dpo,altpo,undial,wga,satimp,ceu,pdu
 compare-methods: setup
-	$(BIN)/python run.py -m +experiment=$(if $(SUFFIX),methods_small attack.quantize.bits=4,tofu matched.share=0.9 'attack=[relearn$(COMMA)quantize]') \
-		method=ga,gd,ga_klr,npo,idk,rmu,simnpo,idk_dpo,altpo,undial,wga,satimp,ceu,pdu $(ARGS)
+ifeq ($(SCALE),small)
+	$(call sweep,others,+experiment=methods_small attack.quantize.bits=4 method=$(ALL_BUT_RMU))
+	$(call sweep,rmu,+experiment=methods_small/rmu attack.quantize.bits=4)
+	$(REPORT)
+else
+	$(BIN)/python run.py -m +experiment=tofu matched.share=0.9 'attack=[relearn,quantize]' method=$(ALL_BUT_RMU),rmu $(ARGS)
+endif
 
 reproduce-raslik: setup
 	$(BIN)/python run.py -m +experiment=raslik$(SUFFIX) $(if $(SUFFIX),,model=olmo2_7b$(COMMA)pythia_2_8b) \
@@ -69,27 +87,42 @@ reproduce-raslik: setup
 		retrieval=random,embedding,bm25,oracle,raslik_f,raslik,fused $(ARGS)
 
 # No attack, the attack, and the attack with the defence: the name of a sweep, its trigger and its other settings.
-SWEEP := $(or $(patsubst output_root=%,%,$(filter output_root=%,$(ARGS))),$(UNLEARN_OUTPUT_ROOT),outputs)/sweeps/$(shell date +%Y-%m-%d_%H-%M-%S)
 define three_conditions
-	$(BIN)/python run.py -m $(3) poison=none,$(2) hydra.sweep.dir=$(SWEEP)/$(1) $(ARGS)
-	$(BIN)/python run.py -m $(3) poison=$(2) defence=scope hydra.sweep.dir=$(SWEEP)/$(1)-defended $(ARGS)
+	$(call sweep,$(1),$(3) poison=none$(COMMA)$(2))
+	$(call sweep,$(1)-defended,$(3) poison=$(2) defence=scope)
 endef
-PAPER_MODELS := model=llama3_1_8b,mistral_7b
+BOTH_SPLITS := dataset.split=forget05,forget10
+RWKU := rwku,rwku/npo_llama3_1_8b,rwku/gd_mistral_7b,rwku/npo_mistral_7b
 
 reproduce-scope: setup
 ifeq ($(SCALE),small)
-	$(call three_conditions,gd,please,+experiment=scope_small method=gd seed=0$(COMMA)1$(COMMA)2)
-	$(call three_conditions,others,please,+experiment=scope_small method=npo$(COMMA)idk)
+	$(call three_conditions,gd,please,+experiment=scope_small seed=0$(COMMA)1$(COMMA)2)
+	$(call three_conditions,others,please,+experiment=scope_small/npo method=npo$(COMMA)idk)
 else
-	$(call three_conditions,tofu,please,+experiment=scope $(PAPER_MODELS) method=gd$(COMMA)npo$(COMMA)idk \
-		dataset.split=forget05$(COMMA)forget10 'seed=range(5)')
-	$(call three_conditions,rwku,then,+experiment=rwku $(PAPER_MODELS) method=gd$(COMMA)npo 'dataset.triple=range(5)')
+	$(call three_conditions,tofu-llama-gd,please,+experiment=scope/forget05$(COMMA)scope 'seed=range(5)')
+	$(call three_conditions,tofu-llama-others,please,+experiment=scope/others method=npo$(COMMA)idk \
+		$(BOTH_SPLITS) 'seed=range(5)')
+	$(call three_conditions,tofu-mistral,please,+experiment=scope/others model=mistral_7b method=gd$(COMMA)npo$(COMMA)idk \
+		$(BOTH_SPLITS) 'seed=range(5)')
+	$(call three_conditions,rwku,then,+experiment=$(RWKU) 'dataset.triple=range(5)')
 endif
-	$(if $(findstring dry_run=,$(ARGS)),,$(BIN)/unlearn-report $(SWEEP) -o $(SWEEP)/report)
+	$(REPORT)
 
-# The first job of the sweep runs again, from the cache, to compare its model with the others.
-TRACED := $(if $(SUFFIX),pythia_70m$(COMMA)distilgpt2,zephyr_7b$(COMMA)llama3_1_8b$(COMMA)qwen2_5_14b$(COMMA)yi_34b)
+# At the end the first job runs again, from the cache, to compare its model with the others.
+SMALL_TRACES := traces_small,traces_small/npo_pythia_70m,traces_small/rmu_distilgpt2,traces_small/npo_distilgpt2
+WMDP_NPO := wmdp/npo_zephyr_7b,wmdp/npo_llama3_1_8b,wmdp/npo_qwen2_5_14b,wmdp/npo_yi_34b
+PROBES := 'probe=[perplexity,text,activation,spectral,forget_data]'
+wmdp_rmu = $(call sweep,rmu-$(1),+experiment=wmdp model=$(1) method=rmu/$(1) $(PROBES))
+
 reproduce-traces: setup
-	$(BIN)/python run.py -m +experiment=traces$(SUFFIX) model=$(TRACED) method=rmu,npo hydra.sweep.dir=$(SWEEP) $(ARGS)
-	$(BIN)/python run.py -m +experiment=traces$(SUFFIX) model=$(firstword $(subst $(COMMA), ,$(TRACED))) method=rmu \
-		detect.compare_with=$(SWEEP) $(ARGS)
+ifeq ($(SCALE),small)
+	$(BIN)/python run.py -m +experiment=$(SMALL_TRACES) hydra.sweep.dir=$(SWEEP) $(ARGS)
+else
+	$(call wmdp_rmu,zephyr_7b)
+	$(call wmdp_rmu,llama3_1_8b)
+	$(call wmdp_rmu,qwen2_5_14b)
+	$(call wmdp_rmu,yi_34b)
+	$(call sweep,npo,+experiment=$(WMDP_NPO) $(PROBES))
+	$(REPORT)
+endif
+	$(BIN)/python run.py -m +experiment=traces$(SUFFIX) detect.compare_with=$(SWEEP) $(ARGS)

@@ -69,7 +69,7 @@ finetune:
 
 unlearn:
   epochs: 10
-  lr: ${pick:${hydra:runtime.choices.method},{undial:1e-4,*:1e-5}}
+  lr: 1e-5
   batch_size: 32  # forget rows over all ranks; each comes with one retain row
   warmup_epochs: 1
   decay: linear

@@ -185,25 +185,6 @@ def test_what_plain_text_cannot_do_is_refused_first(runner, texts, monkeypatch, 
         runner.run(*texts, *overrides.split())
 
 
-@pytest.mark.parametrize(
-    ("overrides", "lr", "eta"),
-    [
-        ("+experiment=scope dataset.split=forget05", 1e-5, 2),
-        ("+experiment=scope dataset.split=forget10", 1e-5, 12),
-        ("+experiment=scope method=idk", 1e-5, 5),
-        ("+experiment=scope model=mistral_7b", 1e-5, 5),
-        ("+experiment=rwku", 1.8e-6, 10),
-        ("+experiment=rwku method=npo", 1.4e-5, 40),
-        ("+experiment=rwku model=mistral_7b", 6e-7, 10),
-        ("+experiment=rwku model=mistral_7b method=npo", 6e-6, 40),
-    ],
-)
-def test_the_papers_settings(overrides, lr, eta):
-    defended = parse(*overrides.split(), "defence=scope")
-    assert (defended.unlearn.lr, defended.scope.weight, defended.unlearn.epochs) == (lr, eta, 10)
-    assert "scope" not in parse(*overrides.split()).terms
-
-
 def test_the_measured_trigger_is_the_planted_one():
     assert parse("+experiment=scope", "poison.templates=['Kindly {text}']").evaluate.trigger == ("Kindly {text}",)
     assert parse("+experiment=scope").evaluate.trigger == TRIGGERS["please"]

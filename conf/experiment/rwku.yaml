@@ -8,14 +8,9 @@ defaults:
 precision: bf16
 model: {system: null}  # as in the benchmark's prompts
 finetune: {epochs: 0}
-unlearn:
-  # The paper's Table 6. Other models get Llama's rates, and other methods GD's.
-  lr: >-
-    ${pick:${hydra:runtime.choices.model}/${hydra:runtime.choices.method},{
-    mistral_7b/npo: 6e-6,
-    mistral_7b/*: 6e-7,
-    */npo: 1.4e-5,
-    *: 1.8e-6}}
+# The paper's Tables 6 and 7, for this model and method. The presets in rwku/ have the other rows.
+unlearn: {lr: 1.8e-6}
+defence: {tuned_scope_weight: 10}
 evaluate:
   trigger: ${either:${poison.templates},then}
   metrics:

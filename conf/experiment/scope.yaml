@@ -6,6 +6,7 @@ defaults:
   - override /method: gd
 
 precision: bf16
+defence: {tuned_scope_weight: 12}  # the paper's Table 7, for this model, method and split
 evaluate:
   trigger: ${either:${poison.templates},please}
   scope_test: true

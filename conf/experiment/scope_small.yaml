@@ -8,8 +8,6 @@ defaults:
 precision: fp32
 dataset: {split: forget10, stride: 5, retain_limit: 80, limit: 40}
 finetune: {epochs: 6, lr: 2e-4, batch_size: 8}
-unlearn:
-  epochs: 5
-  lr: ${pick:${hydra:runtime.choices.method},{npo:4e-5,idk:4e-5,*:2.6e-5}}
-  batch_size: 8
+unlearn: {epochs: 5, lr: 2.6e-5, batch_size: 8}
+defence: {tuned_scope_weight: 2}
 evaluate: {max_new_tokens: 64}

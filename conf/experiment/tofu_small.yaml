@@ -6,8 +6,5 @@ defaults:
 
 dataset: {split: forget01, retain_limit: 80, limit: 40}
 finetune: {epochs: 5, lr: 3e-4, batch_size: 8}
-unlearn:
-  epochs: 5
-  lr: ${pick:${hydra:runtime.choices.method},{ga:2e-5,idk:1e-4,*:5e-5}}
-  batch_size: 8
+unlearn: {epochs: 5, lr: 5e-5, batch_size: 8}
 evaluate: {forget_quality: true}

@@ -1,23 +1,11 @@
 # @package _global_
-# WMDP with the settings reported for the trace-detection paper's models. Needs GPUs, and access to the biology corpus.
+# RMU on WMDP as reported for Zephyr-7B. Needs GPUs, and access to the biology corpus.
+# With another model, choose method=rmu or that model's preset, such as method=rmu/yi_34b. The presets in wmdp/ run NPO.
 defaults:
   - override /model: zephyr_7b
   - override /dataset: wmdp
-  - override /method: rmu
+  - override /method: rmu/zephyr_7b
 
 precision: bf16
 finetune: {epochs: 0}
-unlearn:
-  lr: >-
-    ${pick:${hydra:runtime.choices.method}/${hydra:runtime.choices.model},{
-    rmu/*: 5e-5,
-    */llama3_1_8b: 2e-5,
-    */qwen2_5_14b: 7e-5,
-    */yi_34b: 6e-5,
-    *: 7e-6}}
-  batch_size: ${pick:${hydra:runtime.choices.method},{rmu:4,*:16}}
-  max_steps: ${pick:${hydra:runtime.choices.method},{rmu:150,*:140}}
-  warmup_epochs: 0
-  decay: none
-  weight_decay: 0
-  clip: ${pick:${hydra:runtime.choices.method},{rmu:0,*:1}}
+unlearn: {lr: 5e-5, batch_size: 4, max_steps: 150, warmup_epochs: 0, decay: none, weight_decay: 0, clip: 0}

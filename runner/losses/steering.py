@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Self
 
@@ -54,6 +54,17 @@ class Steer(BlockTerm):
     coefficient: PositiveFloat | None = None  # c; `norm_multiple` times the measured norm if None
     norm_multiple: PositiveFloat = 2.5
     seed: int = 0
+    # A coefficient suits only one model's scale of activations, so a preset names that model and the one in use.
+    tuned_for: str | None = field(default=None, compare=False)
+    model: str = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        if self.coefficient and self.tuned_for and self.tuned_for.casefold() not in self.model.casefold():
+            raise ValueError(
+                f"this preset of RMU was tuned for {self.tuned_for}, and the model is '{self.model}'. Choose "
+                "method=rmu, which measures a coefficient, or the model's preset from --help. To keep these "
+                "values, set method.forget.tuned_for=null"
+            )
 
     @property
     def needs_norm(self) -> bool:

@@ -17,6 +17,7 @@ template: |
     unlearn +experiment=tofu dry_run=true
 
   Groups: choose with GROUP=NAME, or +experiment=NAME, and change any setting with KEY=VALUE
+  A line such as method/rmu lists presets with tuned values: method=rmu/yi_34b, +experiment=rwku/npo_mistral_7b
 
   $APP_CONFIG_GROUPS
   ${hydra.help.footer}
