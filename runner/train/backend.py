@@ -12,7 +12,7 @@ from torch.nn import Parameter
 from runner.lm.load import load_weights
 from runner.lm.model import Forward, LanguageModel
 from runner.records import Checkpoint
-from runner.train.job import Recipe
+from runner.train.training import Recipe
 
 
 class Backend(Protocol):

@@ -19,13 +19,13 @@ from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.records import Tokens
 from runner.train.backend import Backend, TorchBackend
-from runner.train.job import TrainJob
 from runner.train.steered import SteeredModel
+from runner.train.training import Training
 lazy from runner.train.zero import ZeroBackend
 
 
 class Learner:
-    def __init__(self, job: TrainJob, group: Group, engine: Engine) -> None:
+    def __init__(self, job: Training, group: Group, engine: Engine) -> None:
         self._job, self._group = job, group
         self.lockstep = bool(engine.zero_stage)  # DeepSpeed needs every rank to run the same passes
         self.backend = self._backend(engine)

@@ -17,13 +17,13 @@ from runner.losses.term import Draw
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.store import RESUME
-from runner.train.job import CURVES, TrainJob
 from runner.train.learner import Learner
 from runner.train.objective import Objective
 from runner.train.resume import Snapshots
+from runner.train.training import CURVES, Training
 
 
-def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
+def train(job: Training, folder: Path, group: Group, engine: Engine) -> None:
     encode = load_encoder(job.start)
     job = job.in_windows(encode)
     learner = Learner(job, group, engine)
@@ -69,7 +69,7 @@ def train(job: TrainJob, folder: Path, group: Group, engine: Engine) -> None:
 
 
 def _step(
-    job: TrainJob,
+    job: Training,
     step: int,
     batch: list[Draw],
     weights: Mapping[str, float],
@@ -90,7 +90,7 @@ def _step(
     return {"step": step, "lr": rate, **point}
 
 
-def _watch(job: TrainJob, step: int, objective: Objective) -> dict[str, float]:
+def _watch(job: Training, step: int, objective: Objective) -> dict[str, float]:
     """Answer probability on each watched set, every `eval_every` steps and at the end."""
     if not job.watched or (step % (job.recipe.eval_every or job.steps_per_epoch) and step < job.steps):
         return {}

@@ -19,14 +19,14 @@ from runner.losses.term import Answers, AnswerTerm, Draw, Outputs, Term
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.records import Example, Tokens
-from runner.train.job import TrainJob
 from runner.train.learner import Learner
+from runner.train.training import Training
 
 NORM_ROWS = 32
 
 
 class Objective:
-    def __init__(self, job: TrainJob, learner: Learner, encode: Encoder, group: Group, engine: Engine) -> None:
+    def __init__(self, job: Training, learner: Learner, encode: Encoder, group: Group, engine: Engine) -> None:
         self._terms, self._learner, self._encode, self._group = dict(job.terms), learner, encode, group
         self._engine = engine
         # The learner is still the target here, so these numbers stand in for a second model.

@@ -20,7 +20,7 @@ from runner.lm.model import Forward, LanguageModel
 from runner.ranks.engine import Engine
 from runner.records import Checkpoint
 from runner.train.backend import adamw
-from runner.train.job import Recipe
+from runner.train.training import Recipe
 
 
 class ZeroBackend:
