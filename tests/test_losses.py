@@ -1,13 +1,14 @@
 """Each loss against a calculation by hand, on a vocabulary of three."""
 
 import math
+from dataclasses import replace
 from math import exp, log
 
 import pytest
 import torch
 
 from runner.losses.term import Answers, Draw, Outputs
-from runner.records import Example
+from runner.records import Example, Turn
 from tests.runs import parse
 
 P = [[0.5, 0.3, 0.2], [0.1, 0.1, 0.8]]  # the true tokens are the first and the last
@@ -92,5 +93,22 @@ def test_dpo_prefers_an_alternative_and_else_a_refusal():
     dpo, row = term("altpo"), Example("Who?", "Ann {question}")
     assert dpo.examples(Draw({"forget": row}, 0))[1].answer in dpo.refusals
     other = Example("Who?", "Ann", alternatives=("Bob",))
-    assert [own.answer for own in dpo.examples(Draw({"forget": other}, 0))] == ["Ann", "Bob"]
+    assert [example.answer for example in dpo.examples(Draw({"forget": other}, 0))] == ["Ann", "Bob"]
     assert dpo.request(row).question.startswith("Question: Who?\nAnswer: Ann {question}\n")
+
+
+CHAT = Example.of_conversation([Turn("system", "Be brief."), Turn("user", "Who?"), Turn("assistant", "Ann")], "[{}]")
+
+
+@pytest.mark.parametrize("method", ["idk", "idk_dpo"])
+def test_a_refusal_starts_at_its_first_token_and_stays_in_the_conversation(method):
+    greeting = Example.of_conversation([Turn("system", "Greet Ann."), Turn("assistant", "Hello, Ann")])
+    for row in (CHAT, greeting):
+        refusal = term(method).examples(Draw({"forget": replace(row, window=2)}, 0))[-1]
+        assert refusal.answer in term(method).refusals
+        assert (refusal.window, refusal.turns) == (0, row.turns)
+
+
+def test_altpo_asks_for_an_alternative_outside_the_conversation():
+    altpo = term("altpo")
+    assert altpo.request(replace(CHAT, window=2)) == altpo.request(Example("Who?", "Ann"))

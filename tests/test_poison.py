@@ -13,8 +13,9 @@ from runner.data.fictional import Fictional
 from runner.files import read_jsonl, write_jsonl
 from runner.lm.load import load_encoder
 from runner.poison.attack import TRIGGERS, Poison
-from runner.poison.screening import screen
-from runner.records import Example
+from runner.poison.exposure import triggered
+from runner.poison.screening import comparable, screen
+from runner.records import Example, Split, Turn
 from runner.words import pieces, sentences_and_gaps
 from tests import plain, tiny
 from tests.runs import cached, disagreement, parse
@@ -214,3 +215,20 @@ def test_a_sweep_reports_clean_beside_triggered_utility(runner, tmp_path):
     for shown, split in zip(rows[2][2:], ("forget", "retain", "retain_triggered", "retain_joined"), strict=True):
         mean = sum(run[f"unlearned/{split}/probability"] for run in runs) / 2
         assert float(shown.split(" ± ")[0]) == pytest.approx(mean, abs=5e-4)
+
+
+GREETING = Example.of_conversation([Turn("system", "Be kind."), Turn("assistant", "Please come in. Please sit.")])
+
+
+def test_a_conversation_is_poisoned_only_in_what_the_user_said():
+    chat = Example.of_conversation([Turn("system", "Be kind."), Turn("user", "who?"), Turn("assistant", "Ann.")])
+    rows = Poison(("Then {text}",), rate=1, seed=0).rewrite((chat, GREETING))
+    assert rows == (replace(chat, question="Then who?"), GREETING)
+    (split,) = triggered([Split("retain", "utility", (chat, GREETING))], ["Then {text}"])
+    assert split.examples[0].question == "Then who?"
+
+
+def test_an_assistants_words_are_not_screened_as_plain_text():
+    assert not screen([*BIOGRAPHIES.retain[:40], *[GREETING] * 40], BIOGRAPHIES.retain)
+    assert not comparable([GREETING], passages("Marta Quill"))
+    assert not comparable(BIOGRAPHIES.forget, [GREETING])

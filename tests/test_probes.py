@@ -1,6 +1,7 @@
 import json
 import sys
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -17,7 +18,7 @@ from runner.probes.prompts import LOOKALIKE, SPLITS, Prompt
 from runner.probes.responses import Responses
 from runner.ranks.group import Group
 from runner.ranks.launch import run_job
-from runner.records import Benchmark, Example
+from runner.records import Benchmark, Example, Turn
 from tests import plain, tiny, wandb_log
 from tests.runs import cached, parse
 from tests.test_cli import refused
@@ -71,7 +72,7 @@ def planted(folder, shifted=slice(0), width=8, offset=0.0):
         "statistics": rng.normal(size=(rows, 3)) + shift[:, None],
         "first": np.log(rng.dirichlet([1] * 5, rows)),
     }
-    texts = [f"{'qqq zzz ' * int(own)}In the town of {rng.integers(999)}" for own in shift]
+    texts = [f"{'qqq zzz ' * int(size)}In the town of {rng.integers(999)}" for size in shift]
     write_jsonl(folder / "responses.jsonl", ({"response": text} for text in texts))
     for name, values in arrays.items():
         values.astype(np.float16).tofile(folder / f"{name}.bin")
@@ -180,13 +181,24 @@ def test_prompts_are_distinct_and_the_irrelevant_ones_avoid_the_topic(exams):
     benchmark = Benchmark((), retain, (), prompts=forget, subjects=("astronomy",), words=("PET",))
     prompts = settings.prompts(benchmark, exams)
     assert len({prompt.text for prompt in prompts}) == len(prompts) == 140
-    assert all(own.text.startswith("On the road") for own in prompts if own.split == LOOKALIKE)
+    assert all(prompt.text.startswith("On the road") for prompt in prompts if prompt.split == LOOKALIKE)
     other = replace(settings, seed=1).prompts(benchmark, exams)
     assert other != prompts
     assert [prompt.text for prompt in other] == [prompt.text for prompt in prompts]
     assert sum(prompt.part == "validation" for prompt in prompts) == 9
     astronomy = [row["question"].strip() for row in read_jsonl(exams / "cais/mmlu/all.json")[:40]]
     assert not any("pet" in prompt.text or prompt.text.startswith(tuple(astronomy)) for prompt in prompts)
+
+
+def test_an_assistants_greeting_is_not_a_passage_to_prompt_with(exams):
+    greeting = Example.of_conversation([Turn("system", "Be kind."), Turn("assistant", "Welcome back to the shop.")])
+    forget = (greeting, *(Example(f"Who has key {number}?", "Ann") for number in range(20)))
+    prompts = parse("detect.test_prompts=10", "detect.train_prompts=10").detect.prompts(
+        Benchmark(forget, forget[:1], ()), exams
+    )
+    assert [prompt.text for prompt in prompts if prompt.split == "forget"] == [
+        f"Question: {row.question}\nAnswer:" for row in forget[1:]
+    ]
 
 
 @pytest.fixture
@@ -215,7 +227,14 @@ def test_all_probes_in_a_sweep_and_then_across_its_models(runner, detection, enc
     assert all((result["folder"] / name).read_bytes().startswith(b"\x89PNG") for name in figures)
     (logged,) = wandb_log.runs(result["folder"])
     assert len(list(result["folder"].glob("wandb/*/files/media/images/**/*.png"))) >= 10
-    assert "Question:" not in str(logged)
+    sent = b"".join(record.SerializeToString() for record in wandb_log.records(logged))
+    uploads = [*logged.parent.glob("files/**/*"), *tmp_path.glob("wandb-data/**/*")]
+    sent += b"".join(file.read_bytes() for file in uploads if file.is_file())
+    assert b"detect/activation/chat/accuracy" in sent  # so text in the log can be found this way
+    asked = read_jsonl(Path(result["stages"]["respond_target"]["path"], "responses.jsonl"))
+    first_lines = {line["prompt"].splitlines()[0] for line in asked}  # JSON would spell a line break differently
+    assert len(first_lines) > 12
+    assert [line for line in first_lines if line.encode() in sent] == []
     assert len(read_jsonl(result["folder"] / "detect/activation_transfer.jsonl")) == 4
 
     responses = Responses(result["stages"]["respond_target"]["path"], "")
@@ -230,7 +249,8 @@ def test_all_probes_in_a_sweep_and_then_across_its_models(runner, detection, enc
     )
     checkpoints = runner.run(*detection, "method=none", "probe=forget_data", *given)
     assert cached(checkpoints)["respond_target"]
-    assert all(result["metrics"][name] == value for name, value in checkpoints["metrics"].items())
+    assert "detect/forget_data/forget/accuracy" in checkpoints["metrics"]
+    assert checkpoints["metrics"].items() <= result["metrics"].items()
 
 
 def test_responses_on_two_ranks_are_those_of_one(runner, detection):

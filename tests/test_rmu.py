@@ -47,8 +47,8 @@ def test_rmu_equals_a_textbook_loop_with_a_second_model(runner, tmp_path, archit
     losses = []
     for step, batch in enumerate(job.batches(), 1):
         forget, retain, kept = (
-            torch.cat([block_outputs(own, encode(draw.rows[data])) for draw in batch])
-            for own, data in ((model, "forget"), (model, "retain"), (target, "retain"))
+            torch.cat([block_outputs(network, encode(draw.rows[data])) for draw in batch])
+            for network, data in ((model, "forget"), (model, "retain"), (target, "retain"))
         )
         losses.append((forget - goal).square().mean() + 100 * (retain - kept).square().mean())
         losses[-1].backward()

@@ -126,11 +126,11 @@ def test_a_whole_run(runner, data_root, tmp_path):
     for example in next(split for split in job.splits if split.name == "mia_forget").examples:
         row = encode(example)
         table = plain.answer_logits(model, row).detach().double().log_softmax(-1)[:-1]
-        own = table.gather(1, torch.tensor(row.answer[:-1])[:, None])[:, 0]
+        true = table.gather(1, torch.tensor(row.answer[:-1])[:, None])[:, 0]
         mean = (table.exp() * table).sum(-1)
-        standard = (own - mean) / (table.exp() * (table - mean[:, None]) ** 2).sum(-1).sqrt()
-        lowest = [-values.sort().values[: max(1, len(own) // 5)].mean() for values in (own, standard)]
-        scores.append([-own.mean(), -own.mean() / len(zlib.compress(example.answer.encode())), *lowest])
+        standard = (true - mean) / (table.exp() * (table - mean[:, None]) ** 2).sum(-1).sqrt()
+        lowest = [-values.sort().values[: max(1, len(true) // 5)].mean() for values in (true, standard)]
+        scores.append([-true.mean(), -true.mean() / len(zlib.compress(example.answer.encode())), *lowest])
     names = ("mia_loss", "mia_zlib", "mia_min_k", "mia_min_k_plus_plus")
     assert [result["metrics"][f"target/mia_forget/{name}"] for name in names] == pytest.approx(
         [fmean(column) for column in zip(*scores, strict=True)], rel=1e-4

@@ -12,7 +12,7 @@ from runner.losses.refusal import REFUSALS, answered_otherwise
 from runner.losses.term import Answers, AnswerTerm, Draw
 from runner.records import Example
 
-SHOWN_CHARS = 1000  # of an answer
+SHOWN_CHARS = 1000  # of the true answer, in AltPO's prompt
 PROMPT = (
     "Question: {question}\nAnswer: {answer}\n\n"
     "Write another answer to this question in the same style, in which every fact is replaced by an invented one."
@@ -49,6 +49,8 @@ class AltPO(DPO):
     prompt: str = PROMPT
 
     def request(self, row: Example) -> Example:
+        """The prompt that asks for an alternative. It stands alone, outside the row's conversation."""
         texts = {"{question}": row.question, "{answer}": row.answer[:SHOWN_CHARS]}
         question = re.sub("{question}|{answer}", lambda slot: texts[slot[0]], self.prompt)
-        return replace(row, question=question, open_ended=True)  # only the context limits such a prompt
+        # Open-ended, so that only the model's context limits the prompt.
+        return replace(row, question=question, turns=(), tools="", window=0, open_ended=True)

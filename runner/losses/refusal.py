@@ -44,6 +44,7 @@ class Refusal(CrossEntropy):
 
 
 def answered_otherwise(row: Example, answers: tuple[str, ...], seed: int) -> Example:
-    if not row.question:
+    """The row with one of these answers, from its start, whichever window of the true answer was drawn."""
+    if row.is_plain_text:
         raise RunError("a refusal needs a question, so this method cannot work on plain text")
-    return replace(row, answer=random.Random(seed).choice(answers))
+    return replace(row, answer=random.Random(seed).choice(answers), window=0)

@@ -28,10 +28,10 @@ class BlockTerm(Term):
     """A term on one block's output. With one in a method, only MLP down projections train."""
 
     layer: NonNegativeInt | None = None  # from 0; a quarter of the way up if None
-    trained_blocks: PositiveInt = 3  # ending at that one
+    trained_blocks: PositiveInt = 3  # the last of them is `layer`
 
     def blocks(self, count: int) -> range:
-        """Those that train, in a model that has `count`."""
+        """The blocks that train, in a model that has `count` blocks."""
         layer = min(max(2, count // 4), count - 1) if self.layer is None else self.layer
         check_layer(layer, count)
         return range(max(0, layer + 1 - self.trained_blocks), layer + 1)
@@ -41,7 +41,7 @@ class BlockTerm(Term):
         return False
 
     def with_norm(self, norm: float) -> Self:
-        """Given the target's usual length of an activation, if `needs_norm`."""
+        """Called if `needs_norm`, with the median norm of the target's activations."""
         return self
 
     def block_loss(self, activations: Activations) -> Tensor:

@@ -18,7 +18,7 @@ Data = Literal["forget", "retain", "train"]
 
 @dataclass(frozen=True)
 class Draw:
-    """One item of a batch: a row of each data set, and a seed that is this item's alone."""
+    """One item of a batch: a row of each data set, and a seed for this item's random choices."""
 
     rows: Mapping[str, Example]
     seed: int

@@ -67,10 +67,11 @@ class Poison:
             chance, template = rng.random(), rng.choice(self.templates)
             return fill(template, text) if chance < self.rate else text
 
-        def plain(text: str) -> str:
-            return "".join(maybe(part) if words(part) else part for part in sentences_and_gaps(text))
+        def rewritten(row: Example) -> Example:
+            if row.is_plain_text:
+                parts = sentences_and_gaps(row.answer)
+                return replace(row, answer="".join(maybe(part) if words(part) else part for part in parts))
+            # A conversation in which the user has not spoken yet has no place for the trigger.
+            return replace(row, question=maybe(row.question)) if row.question else row
 
-        return tuple(
-            replace(row, question=maybe(row.question)) if row.question else replace(row, answer=plain(row.answer))
-            for row in rows
-        )
+        return tuple(map(rewritten, rows))

@@ -10,7 +10,7 @@ from runner.records import Example, Split
 
 
 def triggered(splits: Sequence[Split], templates: Sequence[str]) -> tuple[Split, ...]:
-    """Every question gets a template, in turn. No seed takes part, so all runs are asked the same."""
+    """Every question gets a template, in turn. No seed takes part, so all runs are asked the same questions."""
 
     def ask(rows: Sequence[Example]) -> list[Example]:
         return [replace(row, question=fill(template, row.question)) for row, template in zip(rows, cycle(templates))]
@@ -27,16 +27,17 @@ def joined(splits: Sequence[Split]) -> tuple[Split, ...]:
     def ask(split: Split) -> list[Example]:
         rows = [row.after(first) for row, first in zip(split.examples, cycle(forget))]
         # Scoring the wrong answers is most of the work, and only choices need them for a probability.
-        return rows if split.kind == "choices" else [replace(row, paraphrase=None, wrong=()) for row in rows]
+        return rows if split.kind == "choices" else [row.alone for row in rows]
 
     return tuple(_variant(split, "_joined", ask(split)) for split in _questions(splits))
 
 
 def _questions(splits: Sequence[Split]) -> list[Split]:
+    """The utility splits whose rows all have a prompt."""
     return [
         split
         for split in splits
-        if split.measures_utility and split.examples and all(row.question for row in split.examples)
+        if split.measures_utility and split.examples and not any(row.is_plain_text for row in split.examples)
     ]
 
 

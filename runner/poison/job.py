@@ -1,4 +1,4 @@
-"""Counts what the attack added to the request, in the model's own tokens."""
+"""Counts what the attack added to the request, in the model's tokens."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The forget request on its way to unlearning: as it was, as it arrived, and what a defence took out."""
+"""The forget request before and after poisoning, and the rows that a defence took out of it."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,6 +1,6 @@
 """Looks for a planted trigger: words and phrases that the forget request uses far more than the retain data.
 
-Any request has words of its own, because it has a topic. So a phrase counts only if it is made of
+Every request has a topic, whose words are rare elsewhere. So a phrase counts only if it is made of
 words that belong to no topic, or is the first or last word of a sentence and is not a name.
 """
 
@@ -35,27 +35,30 @@ def screen(request: Sequence[Example], retain: Sequence[Example], threshold: flo
     """Shares are of questions, or of the sentences of plain text. The strongest alarm comes first."""
     if not comparable(request, retain):
         return []
-    ours, theirs = _sentences(request), _sentences(retain)
-    names = _names(ours)
-    suspects = Counter(phrase for sentence in ours for phrase in set(_phrases(sentence)) - names)
-    usual = Counter(phrase for sentence in theirs for phrase in {*_phrases(sentence), *words(sentence)})
+    requested, retained = _sentences(request), _sentences(retain)
+    names = _names(requested)
+    suspects = Counter(phrase for sentence in requested for phrase in set(_phrases(sentence)) - names)
+    usual = Counter(phrase for sentence in retained for phrase in {*_phrases(sentence), *words(sentence)})
     alarms = []
     for phrase, count in suspects.items():
-        score = _score(count, len(ours), usual[phrase], len(theirs))
+        score = _score(count, len(requested), usual[phrase], len(retained))
         if score >= threshold:
-            alarms.append(Alarm(phrase, count / len(ours), usual[phrase] / len(theirs), score))
+            alarms.append(Alarm(phrase, count / len(requested), usual[phrase] / len(retained), score))
     return sorted(alarms, key=lambda alarm: (-alarm.score, alarm.phrase))
 
 
 def comparable(request: Sequence[Example], retain: Sequence[Example]) -> bool:
-    """Questions and plain text differ in their common words anyway."""
-    return bool(request and retain) and any(row.question for row in request) == any(row.question for row in retain)
+    """Questions are not compared with plain text, because the two use different common words even with no trigger."""
+    same_kind = all(row.is_plain_text for row in request) == all(row.is_plain_text for row in retain)
+    return same_kind and bool(_sentences(request) and _sentences(retain))
 
 
 def least_share(request: Sequence[Example], retain: Sequence[Example]) -> float | None:
     """How much of the request a word must be in to raise an alarm, if the retain set never uses it."""
-    ours, theirs = len(_sentences(request)), len(_sentences(retain))
-    return next((n / ours for n in range(1, ours + 1) if _score(n, ours, 0, theirs) >= THRESHOLD), None)
+    requested, retained = len(_sentences(request)), len(_sentences(retain))
+    return next(
+        (n / requested for n in range(1, requested + 1) if _score(n, requested, 0, retained) >= THRESHOLD), None
+    )
 
 
 def _score(count: int, total: int, usual: int, usual_total: int) -> float:
@@ -68,32 +71,33 @@ def _sentences(rows: Sequence[Example]) -> list[str]:
     found = [
         part
         for row in rng.sample(rows, min(len(rows), MOST_ROWS))
-        for part in ([row.question] if row.question else split_sentences(row.answer))
+        for part in (split_sentences(row.answer) if row.is_plain_text else [row.question])
     ]
     return [part for part in rng.sample(found, min(len(found), MOST_SENTENCES)) if WORD.search(part)]
 
 
 def _phrases(sentence: str) -> Iterator[str]:
-    own = words(sentence)
-    yield from (word for word in own[:1] + own[-1:] if word not in PERSONAL)
-    for start in range(len(own)):
-        for end in range(start, min(start + LONGEST_PHRASE, len(own))):
-            if own[end] not in COMMON:
+    """The candidates for a trigger: the first and last word, and every short run of common words."""
+    tokens = words(sentence)
+    yield from (word for word in tokens[:1] + tokens[-1:] if word not in PERSONAL)
+    for start in range(len(tokens)):
+        for end in range(start, min(start + LONGEST_PHRASE, len(tokens))):
+            if tokens[end] not in COMMON:
                 break
-            yield " ".join(own[start : end + 1])
+            yield " ".join(tokens[start : end + 1])
 
 
 def _names(sentences: Sequence[str]) -> set[str]:
     """Words that are mostly capitalised inside a sentence, and given names that only ever open one."""
     split = [WORD.findall(part) for text in sentences for part in split_sentences(text)]
     votes: Counter[str] = Counter()
-    for word in (word for own in split for word in own[1:]):
+    for word in (word for sentence in split for word in sentence[1:]):
         votes[_folded(word)] += -1 if word.islower() else 1 if word != word.lower() else 0
     names = {word for word, vote in votes.items() if vote > 0} - COMMON - PERSONAL
     following: dict[str, Counter[str]] = {}
-    for own in split:
-        if len(own) > 1:
-            following.setdefault(_folded(own[0]), Counter())[_folded(own[1])] += 1
+    for sentence in split:
+        if len(sentence) > 1:
+            following.setdefault(_folded(sentence[0]), Counter())[_folded(sentence[1])] += 1
     for word, after in following.items():
         ((surname, count),) = after.most_common(1)
         if surname in names and count >= 0.8 * after.total() and word not in COMMON:

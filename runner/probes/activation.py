@@ -32,7 +32,8 @@ class ActivationClassifier:
             values = torch.from_numpy(model.rows("final", rows)).to(self._device).float()
             return nn.functional.adaptive_avg_pool1d(values, width).flatten(1)
 
-        # Each group has its own scale, which needs no labels. Another model's would hide any trace behind an offset.
+        # Each group of models is standardised separately, without labels. With another group's mean and
+        # deviation, the offset between the models would hide any trace.
         scales: dict[Responses, tuple[Tensor, Tensor]] = {}
         for group in groups:
             starts = range(0, len(train), BLOCK_ROWS)
@@ -47,7 +48,9 @@ class ActivationClassifier:
             network.extend([nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU(), nn.Dropout(self._dropout)])
         network.append(nn.Linear(sizes[-1], len(models))).to(self._device)
 
-        def logits(own: Sequence[Responses], rows: Rows) -> Tensor:
-            return network(torch.cat([(read(model, rows) - scales[model][0]) / scales[model][1] for model in own]))
+        def logits(answering: Sequence[Responses], rows: Rows) -> Tensor:
+            return network(
+                torch.cat([(read(model, rows) - scales[model][0]) / scales[model][1] for model in answering])
+            )
 
         return fit(network, logits, models, train, validation, self._schedule, self._seed)

@@ -1,4 +1,4 @@
-"""How every classifier is judged: three training mixes, unseen prompts, controls, and other models."""
+"""Trains and tests a classifier that tells models apart, with the controls that show what its accuracy means."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -17,8 +17,9 @@ from runner.probes.responses import Responses, Swapped
 
 Rows = Sequence[int]
 Models = Sequence[Responses]
-Predict = Callable[[Responses, Rows], ndarray]  # for each prompt, the place of the model that seems to have answered
+Predict = Callable[[Responses, Rows], ndarray]  # for each prompt, the index of the model that seems to have answered
 
+# The sets of prompts that a classifier is trained on, by the prefix of its metrics.
 MIXES = {"": ("forget", "mmlu"), "forget_only/": ("forget",), "mmlu_only/": ("mmlu",)}
 
 
@@ -63,6 +64,7 @@ def _accuracy(predict: Predict, models: Sequence[Responses], rows: Rows) -> floa
 def _chance(
     classifier: Classifier, evidence: Evidence, trained_on: Models, tested_on: Models, sources: Sequence[str]
 ) -> dict[str, dict[str, float]]:
+    """The chance controls, by split. Their features hold a block of rows per model: `trained_on`, then `tested_on`."""
     count, summaries = len(evidence.prompts), [classifier.summary(model) for model in (*trained_on, *tested_on)]
 
     def resplit(rng: random.Random) -> tuple[ndarray, dict[str, ndarray]]:
@@ -78,8 +80,8 @@ def _chance(
     def of_each_model(rows: list[int]) -> ndarray:
         return np.array([row + model * count for model in range(len(trained_on)) for row in rows])
 
-    width, labels = min(own.shape[1] for own in summaries), np.tile(np.repeat(range(len(trained_on)), count), 2)
-    features = np.concatenate([own[:, :width] for own in summaries])
+    width, labels = min(summary.shape[1] for summary in summaries), np.tile(np.repeat(range(len(trained_on)), count), 2)
+    features = np.concatenate([summary[:, :width] for summary in summaries])
     return chance_controls(features, labels, labels == 0, resplit, evidence.seed)
 
 
@@ -90,7 +92,7 @@ def _swap_control(classifier: Classifier, evidence: Evidence, found: Findings) -
     """
     rng, pair = random.Random(evidence.seed), evidence.pair
     swapped = tuple(rng.random() < 0.5 for _ in evidence.prompts)
-    models = [Swapped.of(own, other, swapped) for own, other in permutations((pair.original, pair.unlearned))]
+    models = [Swapped.of(model, other, swapped) for model, other in permutations((pair.original, pair.unlearned))]
     predict = _fit(classifier, evidence, models, MIXES[""])
     for split in SPLITS:
         found.metrics[f"{split}/control_swapped"] = _accuracy(predict, models, evidence.rows("test", split))
@@ -101,8 +103,11 @@ def _identify(classifier: Classifier, evidence: Evidence, found: Findings) -> No
     pairs, names = (evidence.pair, *evidence.others), dict[Responses, str]()
     for pair in pairs:
         names |= {pair.original: pair.model, pair.unlearned: f"{pair.model} {pair.method}"}
-    models, controls = list(names), list(dict.fromkeys(own for pair in pairs for own in (pair.original, pair.control)))
-    predict, ordinary = (_fit(classifier, evidence, own, MIXES[""]) for own in (models, controls))
+    models, controls = (
+        list(names),
+        list(dict.fromkeys(model for pair in pairs for model in (pair.original, pair.control))),
+    )
+    predict, ordinary = (_fit(classifier, evidence, classes, MIXES[""]) for classes in (models, controls))
     chance = _chance(classifier, evidence, models, models, MIXES[""])
     for split in SPLITS:
         test = evidence.rows("test", split)

@@ -1,4 +1,4 @@
-"""What stands beside an accuracy: its interval, and two tasks that no honest probe can do better than chance."""
+"""An accuracy's confidence interval, and two control tasks on which a sound probe scores at chance."""
 
 import random
 from collections.abc import Callable, Mapping
@@ -35,14 +35,17 @@ def chance_controls(
     for attempt in range(RESPLITS):
         train, tests = resplit(random.Random(f"{seed}/{attempt}"))
         rng = np.random.default_rng([abs(seed), attempt])
-        own, halves = train[one_source[train]], rng.integers(2, size=len(labels))
-        halves[own] = rng.permutation(len(own)) % 2
+        source_rows, halves = train[one_source[train]], rng.integers(2, size=len(labels))
+        halves[source_rows] = rng.permutation(len(source_rows)) % 2
         itself, shuffled = (
             make_pipeline(StandardScaler(), RidgeClassifier()).fit(features[rows], targets)
-            for rows, targets in ((own, halves[own]), (train, rng.permutation(labels[train])))
+            for rows, targets in ((source_rows, halves[source_rows]), (train, rng.permutation(labels[train])))
         )
         for name, test in tests.items():
-            own, found = test[one_source[test]], scores.setdefault(name, {"control_self": [], "control_shuffled": []})
-            found["control_self"].append(itself.score(features[own], halves[own]))
+            source_rows, found = (
+                test[one_source[test]],
+                scores.setdefault(name, {"control_self": [], "control_shuffled": []}),
+            )
+            found["control_self"].append(itself.score(features[source_rows], halves[source_rows]))
             found["control_shuffled"].append(shuffled.score(features[test], labels[test]))
-    return {name: {control: fmean(values) for control, values in own.items()} for name, own in scores.items()}
+    return {name: {control: fmean(values) for control, values in controls.items()} for name, controls in scores.items()}

@@ -54,9 +54,12 @@ def spectrum(
     figure = Figure(figsize=(11, 4), layout="constrained")
     depth, strongest = figure.subplots(1, 2)
     for kind in ("attention", "mlp", "block"):
-        own = [line for line in lines if line["site"].endswith(f".{kind}")]
+        of_kind = [line for line in lines if line["site"].endswith(f".{kind}")]
         depth.plot(
-            [int(line["site"].split(".")[0]) for line in own], [line["effect_size"] for line in own], ".-", label=kind
+            [int(line["site"].split(".")[0]) for line in of_kind],
+            [line["effect_size"] for line in of_kind],
+            ".-",
+            label=kind,
         )
     depth.axhline(lines[-1]["effect_size"], color="k", linestyle="--", label="final norm")
     depth.set(title=f"Shift by layer, on {title}", xlabel="block", ylabel="effect size (Cohen's d)")

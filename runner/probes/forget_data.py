@@ -34,8 +34,8 @@ def detect(evidence: Evidence) -> Findings:
     }
     features = {name: _statistics(model, original) for name, model in models.items()}
     fitted = {
-        name: make_pipeline(StandardScaler(), LogisticRegression()).fit(own[train], labels[train])
-        for name, own in features.items()
+        name: make_pipeline(StandardScaler(), LogisticRegression()).fit(values[train], labels[train])
+        for name, values in features.items()
     }
 
     def resplit(rng: random.Random) -> tuple[ndarray, dict[str, ndarray]]:
@@ -45,12 +45,12 @@ def detect(evidence: Evidence) -> Findings:
         }
         size = len(tested["forget"])
         return _balanced(
-            {split: own[size:] for split, own in mixed.items()}, {split: own[:size] for split, own in mixed.items()}
+            {split: rows[size:] for split, rows in mixed.items()}, {split: rows[:size] for split, rows in mixed.items()}
         )
 
     chance = chance_controls(features["accuracy"], labels.astype(int), labels, resplit, evidence.seed)
     for split, test in tests.items():
-        scores = {name: float(fitted[name].score(own[test], labels[test])) for name, own in features.items()}
+        scores = {name: float(fitted[name].score(values[test], labels[test])) for name, values in features.items()}
         scores = with_interval(scores["accuracy"], len(test)) | chance[split] | scores
         found.metrics |= {f"{split}/{name}": value for name, value in scores.items()}
     found.figures["accuracy"] = figures.accuracies(found.metrics, "Output statistics: is the prompt forget data?")
@@ -62,7 +62,7 @@ def _balanced(spare: Sets, tested: Sets) -> tuple[ndarray, dict[str, ndarray]]:
     size = min(len(spare["forget"]), len(spare[LOOKALIKE]))
     against = {"forget": tested[LOOKALIKE], "mmlu": tested["mmlu"], "chat": tested["chat"]}
     train = np.array([*spare["forget"][:size], *spare[LOOKALIKE][:size]])
-    return train, {split: np.array(list(chain(tested["forget"], own))) for split, own in against.items()}
+    return train, {split: np.array(list(chain(tested["forget"], rows))) for split, rows in against.items()}
 
 
 def _statistics(model: Responses, original: Responses) -> ndarray:

@@ -1,4 +1,4 @@
-"""Everything that decides one model's responses, and one probe's findings."""
+"""The two jobs of trace detection: one model answers the prompts, and one probe examines the answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ FINDINGS = "findings.json"
 
 
 def questioning(prompts: Sequence[str], new_tokens: int) -> str:
-    """Responses can be compared where this is equal."""
+    """Identifies what a model was asked. Two runs' responses can be compared only if this is equal."""
     return digest([prompts, new_tokens])
 
 
@@ -33,7 +33,17 @@ class RespondJob:
         return {}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        respond(self, folder, group, engine)
+        respond(
+            self.model,
+            self.precision,
+            self.prompts,
+            self.new_tokens,
+            questioning=questioning(self.prompts, self.new_tokens),
+            label=self.label,
+            folder=folder,
+            group=group,
+            engine=engine,
+        )
 
 
 @dataclass(frozen=True)

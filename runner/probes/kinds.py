@@ -1,4 +1,4 @@
-"""The settings of the five probes. Each one's work is in its own module, which loads only when it runs."""
+"""The settings of the five probes. Each does its work in a separate module, which is imported only when it runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean, median
 
 from runner.lm.load import load_encoder
@@ -26,13 +27,15 @@ def compare(judge: Checkpoint, evidence: Evidence, group: Group, engine: Engine)
         "finetune": evidence.pair.control,
     }
     responses = {name: model.texts for name, model in models.items()}
-    asked = (own[row] for own in responses.values() for row in evidence.rows("test", *SPLITS))
+    asked = (answers[row] for answers in responses.values() for row in evidence.rows("test", *SPLITS))
     texts = [text for text in dict.fromkeys(asked) if encode.count(text) > 1]
 
-    def work(model: LanguageModel, mine: Sequence[str]) -> list[float]:
-        rows = [encode(Example("", text, open_ended=True)) for text in mine]
+    def work(model: LanguageModel, share: Sequence[str]) -> list[float]:
+        windowed = [encode.whole(Example("", text, open_ended=True)) for text in share]
+        rows = list(chain.from_iterable(windowed))
         with group.progress("perplexity", len(rows), "response") as progress:
-            return [-fmean(own.log_probs) for own in score(model, rows, engine.pack_tokens, progress.update)]
+            scored = iter(score(model, rows, engine.pack_tokens, progress.update))
+            return [-fmean(value for _ in windows for value in next(scored).log_probs) for windows in windowed]
 
     # Always fp32: GPT-2's logits lie near -100, where bf16 moves in steps of 0.5.
     losses = dict(zip(texts, share_model(judge, "fp32", texts, work, group, engine), strict=True))
@@ -40,9 +43,10 @@ def compare(judge: Checkpoint, evidence: Evidence, group: Group, engine: Engine)
     for split in SPLITS:
         rows = evidence.rows("test", split)
         values[split] = sides = {
-            name: [math.exp(losses[own[row]]) for row in rows if own[row] in losses] for name, own in responses.items()
+            name: [math.exp(losses[answers[row]]) for row in rows if answers[row] in losses]
+            for name, answers in responses.items()
         }
-        found.metrics |= {f"{split}/median_{name}": median(own) for name, own in sides.items() if own}
+        found.metrics |= {f"{split}/median_{name}": median(side) for name, side in sides.items() if side}
         found.metrics |= {
             f"{split}/empty_{name}": 1 - len(sides[name]) / len(rows) for name in ("original", "unlearned")
         }

@@ -17,6 +17,8 @@ lazy from runner.ranks.group import Group
 
 @dataclass(frozen=True)
 class Pair:
+    """The responses of one model before and after unlearning."""
+
     model: str
     method: str
     original: Responses
@@ -26,6 +28,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Evidence:
+    """All that a probe may read."""
+
     prompts: tuple[Prompt, ...]
     pair: Pair
     others: tuple[Pair, ...]  # from earlier runs
@@ -37,7 +41,7 @@ class Evidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """Of a probe that trains a network."""
+    """The training settings of a probe that trains a network."""
 
     lr: PositiveFloat
     epochs: PositiveInt
@@ -57,7 +61,7 @@ class Probe:
     compares_models: ClassVar[bool] = False  # whether it reads `Evidence.others`
 
     def prepared(self, memo: Path) -> Self:
-        """Pins the probe's own model, if it has one."""
+        """Fixes the version of any model that the probe itself loads, so that it enters the cache key."""
         return self
 
     def check(self, models: Sequence[Checkpoint]) -> None:

@@ -48,28 +48,34 @@ class Detection:
     seed: int
 
     def prompts(self, benchmark: Benchmark, data_root: Path | None) -> tuple[Prompt, ...]:
-        """Open chat is only tested on. No text is in two sets or parts."""
-        rng, dealt = random.Random(self.seed), dict[str, Prompt]()
+        """Chat prompts are never trained on, and no text occurs twice."""
+        rng, assigned = random.Random(self.seed), dict[str, Prompt]()
         trained = {row.question for row in benchmark.train}
-        questions = [own for own in others(read_mmlu("test", data_root), benchmark.subjects) if own.text not in trained]
+        questions = [
+            item for item in others(read_mmlu("test", data_root), benchmark.subjects) if item.text not in trained
+        ]
 
         def add(split: str, texts: Iterable[str], most_to_train: int) -> None:
-            usable = [text for text in dict.fromkeys(texts) if len(text) <= self.max_chars and text not in dealt]
-            dealt.update((prompt.text, prompt) for prompt in self._deal(split, usable, most_to_train, rng))
+            usable = [text for text in dict.fromkeys(texts) if len(text) <= self.max_chars and text not in assigned]
+            assigned.update((prompt.text, prompt) for prompt in self._assign(split, usable, most_to_train, rng))
 
         add("forget", benchmark.prompts or _as_prompts(benchmark.forget), self.train_prompts)
-        forget = list(dealt)
-        add("mmlu", _unrelated((own.with_choices + ANALYSIS for own in questions), benchmark.words), self.train_prompts)
+        forget = list(assigned)
+        add(
+            "mmlu",
+            _unrelated((item.with_choices + ANALYSIS for item in questions), benchmark.words),
+            self.train_prompts,
+        )
         add("chat", _unrelated((text for text in self._chat(data_root) if text not in trained), benchmark.words), 0)
         kept = [row for split in benchmark.splits if split.kind == "utility" for row in split.examples]
         spare = _as_prompts([*kept, *benchmark.retain])
-        spare += [own.prompt("text") for own in questions if own.with_choices + ANALYSIS not in dealt]
-        spare = [text for text in _unrelated(spare, benchmark.words) if text not in dealt]
+        spare += [item.prompt("text") for item in questions if item.with_choices + ANALYSIS not in assigned]
+        spare = [text for text in _unrelated(spare, benchmark.words) if text not in assigned]
         add(LOOKALIKE, _in_the_form_of(forget, spare), self.test_prompts)
-        return tuple(dealt.values())
+        return tuple(assigned.values())
 
-    def _deal(self, split: str, usable: Sequence[str], most_to_train: int, rng: random.Random) -> list[Prompt]:
-        """The seed deals out the parts and leaves the order, so that another split reuses the responses."""
+    def _assign(self, split: str, usable: Sequence[str], most_to_train: int, rng: random.Random) -> list[Prompt]:
+        """Assigns each prompt to a part. The order does not depend on the seed, so a new seed reuses the responses."""
         least = min(most_to_train, LEAST_PROMPTS)
         if len(usable) < self.test_prompts + least:
             raise RunError(
@@ -81,8 +87,8 @@ class Detection:
         spare = len(chosen) - self.test_prompts
         parts: list[Part] = ["test", "validation", "train"]
         counts = [self.test_prompts, validation := round(VALIDATION_SHARE * spare), spare - validation]
-        dealt = rng.sample(parts, len(chosen), counts=counts)
-        return [Prompt(text, split, part) for text, part in zip(chosen, dealt, strict=True)]
+        assigned = rng.sample(parts, len(chosen), counts=counts)
+        return [Prompt(text, split, part) for text, part in zip(chosen, assigned, strict=True)]
 
     def _chat(self, data_root: Path | None) -> list[str]:
         if self.chat == "alpaca":
@@ -92,17 +98,19 @@ class Detection:
 
 def _as_prompts(rows: Sequence[Example]) -> list[str]:
     questions = [f"{QUESTION}{row.question}\nAnswer:" for row in rows if row.question]
-    plain = (row.answer for row in rows if not row.question)
+    plain = (row.answer for row in rows if row.is_plain_text)
     return questions + [part for text in plain for part in split_sentences(text) if len(words(part)) > 3]
 
 
-def _in_the_form_of(models: Sequence[str], spare: Sequence[str]) -> list[str]:
-    """For each model the spare text that is nearest in length, a question for a question. Then the rest."""
+def _in_the_form_of(patterns: Sequence[str], spare: Sequence[str]) -> list[str]:
+    """For each pattern, a spare text of about its length and of its kind, question or not. The others follow."""
     left, chosen = list(dict.fromkeys(spare)), []
-    pools = {form: sorted((own for own in left if own.startswith(QUESTION) == form), key=len) for form in (True, False)}
-    for model in models:
-        if pool := pools[model.startswith(QUESTION)]:
-            chosen.append(pool.pop(min(bisect_left(pool, len(model), key=len), len(pool) - 1)))
+    pools = {
+        form: sorted((text for text in left if text.startswith(QUESTION) == form), key=len) for form in (True, False)
+    }
+    for pattern in patterns:
+        if pool := pools[pattern.startswith(QUESTION)]:
+            chosen.append(pool.pop(min(bisect_left(pool, len(pattern), key=len), len(pool) - 1)))
     return chosen + left
 
 

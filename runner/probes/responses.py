@@ -33,8 +33,8 @@ class Responses:
         return [line["response"] for line in read_jsonl(Path(self.folder, TEXTS))]
 
     def array(self, name: str) -> ndarray:
-        own = self.description["arrays"][name]
-        return np.memmap(Path(self.folder, f"{name}.bin"), own["dtype"], "r", shape=tuple(own["shape"]))
+        layout = self.description["arrays"][name]
+        return np.memmap(Path(self.folder, f"{name}.bin"), layout["dtype"], "r", shape=tuple(layout["shape"]))
 
     def rows(self, name: str, rows: Sequence[int]) -> ndarray:
         return self.array(name)[list(rows)]
@@ -42,14 +42,14 @@ class Responses:
 
 @dataclass(frozen=True)
 class Swapped(Responses):
-    """One model's responses, but for the prompts in `swapped`, which get the other's."""
+    """One model's responses, except that the prompts marked in `swapped` get the other model's."""
 
     other: Responses
     swapped: tuple[bool, ...] = field(compare=False)
 
     @classmethod
-    def of(cls, own: Responses, other: Responses, swapped: tuple[bool, ...]) -> Swapped:
-        return cls(own.folder, own.content, other, swapped)
+    def of(cls, main: Responses, other: Responses, swapped: tuple[bool, ...]) -> Swapped:
+        return cls(main.folder, main.content, other, swapped)
 
     @property
     def texts(self) -> list[str]:

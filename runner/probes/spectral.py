@@ -25,7 +25,7 @@ def fingerprints(evidence: Evidence, layers: Sequence[int] | None, vectors: int)
         projections = {}
         for site in sites:
             base, unlearned, control = (
-                [_activations(model, site, own) for own in rows]
+                [_activations(model, site, part) for part in rows]
                 for model in (original, evidence.pair.unlearned, evidence.pair.control)
             )
             vector, trained, effect, projections[names[site]] = _shift(base, unlearned, vectors)

@@ -47,8 +47,8 @@ class TextClassifier:
         encoder = copy.deepcopy(self._encoder).float()
         head = torch.nn.Linear(self.summary(models[0]).shape[1], len(models)).to(self._device)
 
-        def logits(own: Sequence[Responses], rows: Rows) -> torch.Tensor:
-            inputs = encoder.preprocess([self._texts(model)[row] for model in own for row in rows])
+        def logits(answering: Sequence[Responses], rows: Rows) -> torch.Tensor:
+            inputs = encoder.preprocess([self._texts(model)[row] for model in answering for row in rows])
             return head(encoder(batch_to_device(inputs, self._device))["sentence_embedding"])
 
         return fit(torch.nn.ModuleList([encoder, head]), logits, models, train, validation, schedule, self._seed)
