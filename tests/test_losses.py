@@ -69,7 +69,7 @@ def preference(beta, margin):
     [
         ("npo", [preference(0.1, 6 - 2), preference(0.1, 1 - 4)]),
         ("simnpo method.forget.delta=0.5", [preference(4.5, 6 / 3 - 0.5), preference(4.5, 1 / 4 - 0.5)]),
-        ("simnpo dataset=tofu dataset.split=forget05", [preference(2.5, 2), preference(2.5, 0.25)]),
+        ("simnpo/forget05", [preference(2.5, 2), preference(2.5, 0.25)]),
         ("dpo", [preference(0.1, (6 - 2) - (1 - 4))]),
         ("altpo", [preference(0.1, 7)]),
     ],
