@@ -3,20 +3,26 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.conf import HydraConf
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from runner import run_folder
+from runner.cache import imports
 from runner.errors import RunError, one_line
+from runner.files import private_folder
 lazy from runner import experiment, pipeline
 
 PACKAGE = Path(__file__).resolve().parent
@@ -38,10 +44,36 @@ def _run_folder(parent: str, *, _root_: DictConfig) -> str:
     return str(run_folder.default(Path(parent).expanduser(), cast(dict[str, Any], OmegaConf.to_container(_root_))))
 
 
+class PrepareFolders(Callback):
+    """Makes a run's or a sweep's folder before Hydra does, which would take `~` literally and let everybody read."""
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self._prepare(config.hydra.run)
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        if self._prepare(config.hydra.sweep):
+            with read_write(config.hydra):  # each job's config is composed anew, from these overrides
+                config.hydra.overrides.hydra.append(f"hydra.sweep.dir='{config.hydra.sweep.dir}'")
+
+    def _prepare(self, place: DictConfig) -> bool:
+        """Returns whether the folder's name had to be expanded."""
+        given = str(place.dir)
+        if (folder := os.path.expanduser(given)) != given:
+            with read_write(place):
+                place.dir = folder
+        with suppress(OSError):  # Hydra fails on it next, as an error and not as a callback's warning
+            private_folder(Path(folder))
+        return folder != given
+
+
 # Registered on import, because a SLURM job imports `run_job` and never calls `main`.
 OmegaConf.register_new_resolver("pick", _pick, replace=True)
 OmegaConf.register_new_resolver("either", lambda first, second: first or second, replace=True)
 OmegaConf.register_new_resolver("run_folder", _run_folder, replace=True)
+ConfigStore.instance().store(
+    "config", HydraConf(callbacks={"folders": {"_target_": f"{__name__}.PrepareFolders"}}), "hydra", provider="hydra"
+)
+imports.watch()
 
 
 def run_job(composed: DictConfig) -> None:

@@ -1,4 +1,4 @@
-"""Writes that readers never see half-done, and locks that die with their process."""
+"""Writes that readers never see half-done, private modes, and locks that die with their process."""
 
 import fcntl
 import json
@@ -13,15 +13,42 @@ from typing import Any
 log = logging.getLogger(__name__)
 
 
-def write_text(path: Path, text: str) -> None:
+def shared() -> bool:
+    """Whether the user asked that the umask alone decide who can read the cache and the runs."""
+    return os.environ.get("UNLEARN_SHARED", "").lower() in ("1", "true", "yes")
+
+
+def private_folder(path: Path) -> None:
+    """A folder that exists keeps its mode: it may be the user's, and hold other things."""
+    path.mkdir(0o777 if shared() else 0o700, parents=True, exist_ok=True)
+
+
+def make_private(*paths: Path) -> None:
+    """Links are left alone, because the file behind one may be the user's."""
+    for path in () if shared() else paths:
+        status = path.lstat()
+        if not path.is_symlink() and (path.is_dir() or status.st_nlink == 1):
+            path.chmod(status.st_mode & ~0o077)
+
+
+def write_bytes(path: Path, content: bytes, *, private: bool = False) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    temporary.write_text(text, encoding="utf-8")
+    temporary.touch(0o600 if private and not shared() else 0o666)
+    temporary.write_bytes(content)
     temporary.replace(path)
 
 
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(value))
 
 
 def jsonl(rows: Iterable[Mapping[str, Any]]) -> str:
@@ -49,7 +76,10 @@ def read_jsonl(path: Path) -> list[dict[str, Any]]:
 
 @contextmanager
 def locked(path: Path, mode: int = fcntl.LOCK_EX, waiting: str | None = None) -> Iterator[None]:
-    """Holds a `flock`. If another process has it, logs `waiting` and waits."""
+    """Holds a `flock`. If another process has it, logs `waiting` and waits.
+
+    On some cluster file systems it keeps out only the processes of the same node.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+") as file:
         try:

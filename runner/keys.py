@@ -1,21 +1,35 @@
 """Cache keys: a hash of a job's settings, its inputs' content and the code that it runs."""
 
-import ast
 import dataclasses
 import hashlib
 import json
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+from runner.cache import sources
+from runner.cache.live_code import LiveCode, importable
 from runner.errors import RunError
 from runner.files import write_text
 
-PACKAGE = Path(__file__).parent
-PLAIN = (str, int, type(None))
+PLAIN = (str, int, float, type(None))
+# Files beside a model that no loader reads. Any other could be, such as merges.txt or a processor's settings.
+NOTES = re.compile(
+    r"(.*/)?(\..*|__pycache__/.*|(readme|licen[cs]e|notice|notes?|changelog|todo)[\w-]*(\.txt)?"
+    r"|.*(~|\.(md|rst|pdf|html|png|jpe?g|gif|svg|log|out|err|ipynb|bak|cff)))|manifest\.json",
+    re.IGNORECASE,
+)
 
-_first_seen: dict[Path, str] = {}  # each source file's digest
+
+class _Hashed(NamedTuple):
+    digest: str
+    memo: Path
+    patterns: tuple[str, ...]
+
+
+_hashed_folders: dict[str, _Hashed] = {}  # so that a key can look at its folders again
 
 
 def digest(value: object) -> str:
@@ -23,16 +37,82 @@ def digest(value: object) -> str:
 
 
 def key(job: object) -> str:
-    """Covers every dataclass in `job`: its fields, but for `compare=False` ones, and its source."""
-    classes: set[type] = set()
-    settings = _describe(job, classes)
-    modules = {base.__module__ for cls in classes for base in cls.__mro__ if base is not object}
-    return digest([settings, sorted(_sources(modules))])[:24]
+    return Key(job).value
+
+
+class Key:
+    """Covers every dataclass in a job: its fields, but for `compare=False` ones, and its code."""
+
+    def __init__(self, job: object) -> None:
+        self.files: dict[Path, str] = {}  # those in `Path` fields, with their digests
+        self.places: set[str] = set()  # the text of `compare=False` fields, which say where inputs lie
+        self._classes: set[type] = set()
+        self._live = LiveCode()
+        settings = self._describe(job)
+        classes = {base for cls in self._classes for base in cls.__mro__}
+        self._modules = {cls.__module__ for cls in classes if importable(cls)}
+        in_memory = sorted(self._live.digest(cls) for cls in classes if not importable(cls))
+        self._sources = sources.reachable(self._modules, self._live.imports)
+        self._folders = {place: _hashed_folders[place] for place in self.places if place in _hashed_folders}
+        code = sorted(source.digest for source in self._sources.values())
+        self.value = digest([settings, in_memory, code])[:24]
+
+    def verify(self) -> None:
+        """Raises if the key no longer stands for the files that the job reads, its source files included."""
+        try:
+            code = sources.reachable(self._modules, self._live.imports)
+            changed = [str(source.file) for name, source in self._sources.items() if code.get(name) != source]
+            changed += [str(file) for file, content in self.files.items() if _content(file) != content]
+            for folder, hashed in self._folders.items():
+                if _hash_folder(Path(folder), hashed.memo, hashed.patterns) != hashed.digest:
+                    changed.append(folder)
+        except FileNotFoundError as error:
+            changed = [error.filename]
+        if changed:
+            raise RunError(f"{changed[0]} changed while the program ran; run the command again")
+
+    def _describe(self, value: object) -> object:
+        if isinstance(value, PLAIN):
+            return value
+        if isinstance(value, list | tuple):
+            return [self._describe(item) for item in value]
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            self._classes.add(cls := type(value))
+            compared, others = _fields(cls)
+            for name in others:
+                if isinstance(place := getattr(value, name), str | Path):
+                    self.places.add(str(place))
+            return [cls.__module__, cls.__qualname__, *[self._describe(getattr(value, name)) for name in compared]]
+        if isinstance(value, Mapping):
+            return {name: self._describe(value[name]) for name in sorted(value)}
+        if isinstance(value, Path):
+            if not value.is_file():
+                raise RunError(f"'{value}' is not a file")
+            self.files[value] = _content(value)
+            return self.files[value]
+        return self._live.digest(value)
+
+
+@cache
+def _fields(cls: type) -> tuple[list[str], list[str]]:
+    """The compared fields, and the others. Their names need not enter the key, because the class's code does."""
+    fields = dataclasses.fields(cls)
+    return [field.name for field in fields if field.compare], [field.name for field in fields if not field.compare]
 
 
 def folder_digest(folder: Path, memo: Path, patterns: Iterable[str] = ("**/*",)) -> str:
-    files = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
-    return digest([(file.relative_to(folder).as_posix(), _file_digest(file, memo)) for file in files])
+    """Of the files that match, less a model's README and the like. `memo` remembers the hashes of large files."""
+    patterns = tuple(patterns)
+    value = _hash_folder(folder, memo, patterns)
+    _hashed_folders[str(folder)] = _hashed_folders[str(folder.resolve())] = _Hashed(value, memo, patterns)
+    return value
+
+
+def _hash_folder(folder: Path, memo: Path, patterns: Iterable[str]) -> str:
+    names = {file.relative_to(folder).as_posix() for glob in patterns for file in folder.glob(glob) if file.is_file()}
+    if any(folder.glob("*config.json")):
+        names = {name for name in names if not NOTES.fullmatch(name)}
+    return digest([(name, _file_digest(folder / name, memo)) for name in sorted(names)])
 
 
 def _file_digest(file: Path, memo: Path) -> str:
@@ -42,78 +122,12 @@ def _file_digest(file: Path, memo: Path) -> str:
     known = memo / digest([str(file.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
     if known.exists():
         return known.read_text()
-    with file.open("rb") as stream:
-        value = hashlib.file_digest(stream, "sha256").hexdigest()
+    value = _content(file)
     if stat.st_size > 2**26:
         write_text(known, value)
     return value
 
 
-def _describe(value: object, classes: set[type]) -> object:
-    if isinstance(value, PLAIN):
-        return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        classes.add(kind := type(value))
-        return [kind.__module__, kind.__qualname__, *(_describe(getattr(value, own), classes) for own in _fields(kind))]
-    if isinstance(value, list | tuple):
-        return [_describe(item, classes) for item in value]
-    if isinstance(value, Mapping):
-        return {name: _describe(value[name], classes) for name in sorted(value)}
-    if isinstance(value, Path):
-        if not value.is_file():
-            raise RunError(f"'{value}' is not a file")
-        return hashlib.sha256(value.read_bytes()).hexdigest()
-    return value
-
-
-@cache
-def _fields(kind: type) -> list[str]:
-    """Their names need not enter the key, because the class's source does."""
-    return [field.name for field in dataclasses.fields(kind) if field.compare]
-
-
-def _sources(modules: set[str]) -> set[str]:
-    """Digests of these modules and of all the code beside them that they import, at any depth."""
-    pending = [(name, Path(file)) for name in modules if (file := getattr(sys.modules[name], "__file__", None))]
-    seen: dict[Path, str] = {}
-    while pending:
-        name, file = pending.pop()
-        if file not in seen and name.split(".")[0] not in sys.stdlib_module_names:
-            seen[file], imported = _read_module(name, file, file.read_bytes())
-            if _first_seen.setdefault(file, seen[file]) != seen[file]:
-                # Modules are imported at different times, so nobody can say which version would run.
-                raise RunError(f"{file} was edited while the program ran; run the command again")
-            pending += imported
-    return set(seen.values())
-
-
-@cache
-def _read_module(name: str, file: Path, source: bytes) -> tuple[str, list[tuple[str, Path]]]:
-    tree = ast.parse(source)
-    package = name.split(".") if file.name == "__init__.py" else name.split(".")[:-1]
-    root = file.parents[len(package)]
-    installed = root.name in ("site-packages", "dist-packages")
-    found = []
-    for parts in _imports(tree, package):
-        if parts[0] == PACKAGE.name:
-            stem = PACKAGE.parent.joinpath(*parts)
-        elif not installed or parts[:1] == package[:1]:
-            stem = root.joinpath(*parts)
-        else:
-            continue
-        found += [(".".join(parts), path) for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()]
-    # Hashing the syntax tree lets comments and layout change for free.
-    return digest([name, ast.unparse(tree)]), found
-
-
-def _imports(tree: ast.Module, package: list[str]) -> Iterator[list[str]]:
-    """Every dotted name that an import statement could load as a module."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            base = []
-            if isinstance(node, ast.ImportFrom):
-                base = package[: len(package) - node.level + 1] if node.level else []
-                base += node.module.split(".") if node.module else []
-            for alias in node.names:
-                parts = base + alias.name.split(".")
-                yield from (parts[:length] for length in range(1, len(parts) + 1))
+def _content(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

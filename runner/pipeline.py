@@ -2,13 +2,13 @@
 
 import logging
 import os
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from runner import outcome, run_folder
+from runner.cache import kept_results
 from runner.experiment import Experiment
 from runner.plan import Plan
 from runner.ranks import launch
@@ -57,29 +57,24 @@ def run(experiment: Experiment, config: Mapping[str, Any], command: Mapping[str,
         figures, notes = outcome.figures(plan), outcome.notes(plan, metrics, folder)
         logs = outcome.logs(rows, metrics, experiment.protocol)
         run_folder.write(folder, result, outcome.inputs(plan), outcome.files(plan, rows), logs, figures)
+        kept_results.record(folder / run_folder.RESULT, plan.entries_used())
         tracker.log_results(metrics, rows, figures)
     print("", before_and_after(metrics), "", *notes, f"Results: {folder / run_folder.RESULT}", sep="\n")
 
 
 def _prepare(plan: Plan, stack: ExitStack) -> None:
-    for entry in plan.entries_used():
+    for entry in set(plan.entries_used()):
         stack.enter_context(entry.in_use())
     if not all(stage.entry.done for stage in plan.stages.values()):
         preflight.check(plan)
 
 
 def _run_stage(plan: Plan, stage: Stage, engine: Engine, tracker: Tracker) -> dict[str, Any]:
-    def build(folder: Path) -> None:
-        plan.verify(stage)
-        launch.run_job(stage.job, folder, engine)
-        plan.verify(stage)
-
-    started, name = time.monotonic(), stage.job.label
+    name = stage.job.label
     with tracker.following(name, stage.entry.partial / CURVES, stage.entry.path / CURVES):
-        cached = stage.entry.ensure(build)
-    seconds = 0.0 if cached else round(time.monotonic() - started, 1)
-    log.info("%s: %s", name, "cached" if cached else f"{seconds} s")
-    return {"cached": cached, "seconds": seconds, "path": str(stage.entry.path)}
+        record = plan.cached_jobs[stage.entry].ensure(lambda folder: launch.run_job(stage.job, folder, engine))
+    log.info("%s: %s", name, "cached" if record["cached"] else f"{record['seconds']} s")
+    return record
 
 
 def _dry_run(experiment: Experiment, store: Store) -> str:

@@ -14,13 +14,14 @@ lazy import wandb
 lazy from requests.utils import get_netrc_auth
 
 from runner.errors import one_line
-from runner.files import read_jsonl
+from runner.files import make_private, private_folder, read_jsonl
 from runner.report.tables import Table, by_role
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 5
 CONNECT_SECONDS = 20
+UPLOAD_SECONDS = 120  # by default W&B waits for ever, and a finished job would keep its GPUs
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,10 @@ class Tracker:
         header, lines = by_role(metrics)
         tables = {"metrics": wandb.Table(columns=list(header), data=lines)}
         for role, splits in rows.items() if self._examples else ():
-            for split, own in splits.items():
-                if own:
-                    data = [list(row.values()) for row in own]
-                    tables[f"examples/{role}/{split}"] = wandb.Table(columns=list(own[0]), data=data)
+            for split, examples in splits.items():
+                if examples:
+                    data = [list(row.values()) for row in examples]
+                    tables[f"examples/{role}/{split}"] = wandb.Table(columns=list(examples[0]), data=data)
         with _tolerating_loss():
             images = {name.removesuffix(".png"): wandb.Image(str(path)) for name, path in figures.items()}
             self._run.log({**metrics, **tables, **images})
@@ -90,11 +91,19 @@ class Tracker:
 @contextmanager
 def track(spec: WandbSpec, name: str, run_id: str, config: Mapping[str, Any], folder: Path) -> Iterator[Tracker]:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    if spec.mode != "disabled":  # its files hold the config and, on request, example text
+        private_folder(folder / "wandb")
+        make_private(folder / "wandb")
 
     def start(mode: Literal["online", "offline", "disabled"]) -> Any:
         # The console is not captured, because it can show example text.
         settings = wandb.Settings(
-            console="off", silent=True, init_timeout=CONNECT_SECONDS, disable_git=True, save_code=False
+            console="off",
+            silent=True,
+            init_timeout=CONNECT_SECONDS,
+            disable_git=True,
+            save_code=False,
+            finish_timeout=UPLOAD_SECONDS,
         )
         return wandb.init(
             id=run_id,

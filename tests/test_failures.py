@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from dataclasses import dataclass
 
 import pytest
@@ -46,6 +47,33 @@ def test_a_failing_rank_ends_the_job_with_its_error(tmp_path, engine, how, messa
     with pytest.raises(RunError, match=message):
         run_job(Fails(how), tmp_path, parse(*engine.split()).engine)
     assert not ranks_of(os.getpid())
+
+
+def test_a_failed_jobs_error_does_not_keep_its_model(tmp_path):
+    models = []
+
+    class Crashes:
+        def run(self, folder, group, engine):
+            model = torch.nn.Linear(2, 2)
+            models.append(weakref.ref(model))
+            raise MemoryError
+
+    with pytest.raises(RunError) as kept:
+        run_job(Crashes(), tmp_path, parse().engine)
+    assert kept.value.__cause__.__traceback__
+    assert models[0]() is None
+
+
+def test_a_notebooks_class_reaches_the_ranks_or_is_refused(tmp_path):
+    cell = {"__name__": "__main__", "TEXT": "from the cell"}
+    source = "class Writes:\n def run(self, folder, group, engine): (folder / 'out').write_text(TEXT)"
+    exec(f"import dataclasses\n@dataclasses.dataclass(frozen=True)\n{source}", cell)
+    engine = parse("engine=zero1").engine
+    assert run_job(cell["Writes"](), tmp_path, engine).startswith("1 x ")
+    assert (tmp_path / "out").read_text() == "from the cell"
+    cell["TEXT"] = (letter for letter in "not to be pickled")
+    with pytest.raises(RunError, match="move its plug-in to a file"):
+        run_job(cell["Writes"](), tmp_path, engine)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])

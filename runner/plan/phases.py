@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from runner import keys
+from runner.cache.job import CachedJob
 from runner.errors import RunError
 from runner.experiment import Experiment
 from runner.losses.refusal import Refusal
@@ -15,7 +15,7 @@ from runner.plan.retrieving import add_retrieval, take_retrieved
 from runner.plan.unlearning import add_unlearning
 from runner.poison.exposure import joined, triggered
 from runner.records import Example, Split
-from runner.stages import Stage
+from runner.stages import Job, Stage
 from runner.store import Entry, Store
 
 
@@ -27,6 +27,7 @@ class Plan(Board):
 
     def __init__(self, experiment: Experiment, store: Store) -> None:
         super().__init__(experiment, store)
+        self.cached_jobs: dict[Entry, CachedJob] = {}
         self._rounds = self._add_stages()
         self.advance()
 
@@ -37,17 +38,16 @@ class Plan(Board):
     def entries_used(self) -> list[Entry]:
         """The stages' own, and those of given models that lie in the cache."""
         paths = [model.path for model in self.given_models.values()]
-        paths += [own.folder for pair in self.earlier for own in (pair.original, pair.unlearned, pair.control)]
-        given = [entry for path in paths for entry in self.store.holding(Path(path))]
-        return given + [stage.entry for stage in self.stages.values()]
+        paths += [model.folder for pair in self.earlier for model in (pair.original, pair.unlearned, pair.control)]
+        given = [entry for path in paths for entry in Entry.containing(Path(path))]
+        return given + [entry for stage in self.stages.values() for entry in self.cached_jobs[stage.entry].entries]
 
-    def verify(self, stage: Stage) -> None:
-        """Refuses a stage whose code or input files are no longer those that its key stands for."""
-        if not stage.entry.name.endswith(keys.key(stage.job)):
-            raise RunError(f"a file that {stage.job.label} reads changed while the program ran; run the command again")
-        for model in self.given_models.values():
-            if model.revision is None and self.resolve(model.path).content != model.content:
-                raise RunError(f"{model.path} changed while the program ran; run the command again")
+    def add(self, job: Job) -> Entry:
+        cached = CachedJob(self.store, job.label.split("_")[0], job)
+        self.cached_jobs[cached.entry] = cached
+        if job.label in self.names:
+            self.stages[job.label] = Stage(job, cached.entry)
+        return cached.entry
 
     def _add_stages(self) -> Iterator[bool]:
         experiment = self.experiment

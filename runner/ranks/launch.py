@@ -5,17 +5,18 @@ The first node walks the pipeline and announces each job. The other nodes only s
 
 import gc
 import os
-import pickle
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+lazy import cloudpickle
 lazy import torch
 lazy from torch.distributed import DistError
 
-from runner.errors import RunError
+from runner.errors import RunError, one_line
 from runner.ranks import failures
 from runner.ranks.engine import Engine, Job
 lazy from runner.ranks.group import Group
@@ -24,17 +25,32 @@ lazy from runner.ranks.rendezvous import meeting
 
 FINISHED, FAILED = "finished", "failed"
 LEAVE_SECONDS = 10
+JOB, DEVICE = "job.pickle", "device.txt"  # in the folder that the launcher shares with its ranks
 
 
-def run_job(job: Job, folder: Path, engine: Engine) -> None:
+def run_job(job: Job, folder: Path, engine: Engine) -> str:
+    """Has the job write its output into `folder`, and names the devices that it ran on."""
     if not (engine.zero_stage and getattr(job, "needs_ranks", True)):
         _run_here(job, folder, engine)
-        return
+        return device_name()
+    try:
+        packed = cloudpickle.dumps((job, folder, engine))  # unlike pickle, it can send a notebook's classes
+    except Exception as error:
+        raise RunError(
+            f"cannot send the job to its ranks ({one_line(error)}); move its plug-in to a file, or use engine=single"
+        ) from error
     # The job travels through the file system, never over a socket.
     with failures.explained(folder), tempfile.TemporaryDirectory(dir=folder) as shared:
-        Path(shared, "job.pickle").write_bytes(pickle.dumps((job, folder, engine)))
+        Path(shared, JOB).write_bytes(packed)
         meeting(engine).announce(f"{folder.name}/{Path(shared).name}")
         run_ranks(Path(shared), meeting(engine).store, engine)
+        return f"{engine.size} x {Path(shared, DEVICE).read_text()}, ZeRO-{engine.zero_stage}"
+
+
+def device_name() -> str:
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    return f"CPU ({torch.backends.cpu.get_cpu_capability()})"
 
 
 @contextmanager
@@ -75,6 +91,18 @@ def _run_here(job: Job, folder: Path, engine: Engine) -> None:
     try:
         with failures.explained(folder):
             job.run(folder, Group(), engine)
+    except BaseException as error:
+        _release_frames(error)
+        raise
     finally:
         gc.collect()  # the next stage, or the next job of a sweep, needs the memory
         torch.cuda.empty_cache()
+
+
+def _release_frames(error: BaseException) -> None:
+    """A sweep and a notebook keep a job's error, and through the variables of its frames they would keep the model."""
+    pending, seen = [error], set()
+    while pending:
+        seen.add(id(error := pending.pop()))
+        traceback.clear_frames(error.__traceback__)
+        pending += [cause for cause in (error.__cause__, error.__context__) if cause and id(cause) not in seen]

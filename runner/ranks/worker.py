@@ -14,8 +14,9 @@ from pathlib import Path
 lazy import torch
 lazy import torch.distributed as dist
 
+from runner.cache import imports
 from runner.errors import RunError, one_line
-from runner.ranks import failures
+from runner.ranks import failures, launch
 lazy from runner.ranks.group import Group
 
 # Ranks wait for each other through whole evaluations; a rank that dies is noticed by its launcher.
@@ -45,11 +46,14 @@ def main(shared: Path, address: str, port: int) -> None:
     try:
         if not shared.is_dir():
             raise RunError(f"cannot see {shared}: all nodes must share output_root")
-        job, folder, engine = pickle.loads((shared / "job.pickle").read_bytes())
+        imports.watch()
+        job, folder, engine = pickle.loads((shared / launch.JOB).read_bytes())
         if torch.cuda.is_available():
             if engine.ranks > torch.cuda.device_count():
                 raise RunError(f"engine.ranks is {engine.ranks}, but this node has {torch.cuda.device_count()} GPU(s)")
             torch.cuda.set_device(group.device)
+        if group.leader:
+            (shared / launch.DEVICE).write_text(launch.device_name())
         backend = "nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(
             backend, store=store, rank=group.rank, world_size=group.size, timeout=COLLECTIVE_TIMEOUT

@@ -1,0 +1,1 @@
+"""The cache of finished jobs: what a key covers, what an entry holds, and who still needs it."""
