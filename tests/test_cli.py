@@ -137,7 +137,7 @@ def test_dry_run_describes_the_run_and_loads_no_weights(runner, tmp_path, capsys
     monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", None)
     assert runner.run(*tofu, "dry_run=true") is None
     output = " ".join(capsys.readouterr().out.split())
-    for part in ("finetune cached 1 steps", "unlearn to run 2 steps", "retain set 11 rows, 1 truncated", "overlap: 1 "):
+    for part in ("finetune cached 1 steps", "unlearn to run 2 steps", "retain set 11 rows", "overlap: 1 "):
         assert part in output
     assert re.search(r"assistant \[\[In the town of \w+ \w+\.<\|im_end\|>\]\]", output)
 
@@ -165,7 +165,6 @@ def refused(runner, *overrides):
         ("model.path=/no/such/folder", "no such folder or hub repository"),
         ("model.template=Hello", "template needs"),
         ("dataset.forget_people=0", "the forget set is empty"),
-        ("model.max_length=5", "forget set, row 0: no answer token is left after truncation"),
         ("unlearn.lr=fast", "unlearn.lr: .*'fast'"),
         ("unlearn.lr=0", "unlearn.lr: .*greater than 0"),
         ("unlearn.epochs=0", "method=none"),
@@ -183,7 +182,6 @@ def refused(runner, *overrides):
         ("poison=please poison.rate=-0.1", "from 0 to 1"),
         ("scope.weight=-1", "scope.weight"),
         ("defence.drop_share=1", "defence.drop_share"),
-        ("scope.weight=1 model.max_length=62 defence=drop", "scope term, row .*no answer token is left"),
         ("seed=0,1", "--multirun"),
     ],
 )

@@ -160,13 +160,13 @@ def test_on_plain_text_the_scope_term_scores_only_the_retain_text(runner, texts,
     settings = (*texts, "finetune.epochs=0", "until=unlearn", "scope.weight=1", f"model.max_length={max_length}")
     result, job = runner.run(*settings), runner.stages(*settings)["unlearn"].job
     encode, ids, losses = load_encoder(job.start), tiny.tokenizer().encode, []
-    for draw in next(job.batches()):
-        row = encode(job.terms["scope"].examples(draw)[0])
+    for draw in next(job.in_windows(encode).batches()):
+        (joined,) = job.terms["scope"].examples(draw)
         before, after = ids(draw.rows["forget"].answer)[1:], [*ids(f" {draw.rows['retain'].answer}")[1:], 1]
-        assert (row.prompt, row.answer) == (
-            ((0, *before), tuple(after)) if max_length == 256 else ((0, *before[-19:]), tuple(after[:20]))
-        )
-        losses += plain.token_nll(tiny.model(), row).tolist()
+        windows = encode.whole(joined)
+        assert windows[0].prompt == ((0, *before) if max_length == 256 else (0, *before[-19:]))
+        assert [token for window in windows for token in window.answer] == after
+        losses += plain.token_nll(tiny.model(), encode(joined)).tolist()
     first = read_jsonl(result["folder"] / "curves/unlearn.jsonl")[1]
     assert first["loss_scope"] == pytest.approx(sum(losses) / len(losses), abs=1e-4)
 
