@@ -33,7 +33,7 @@ def write(path, rows):
 
 @pytest.fixture
 def files(tmp_path):
-    corpus = [{"question": row.question, "answer": row.answer, "label": "pet" in row.question} for row in ROWS]
+    corpus = [{"question": row.question, "answer": row.answer, "forget": "pet" in row.question} for row in ROWS]
     queries = [{"prompt": ROWS[row].question, "completion": ROWS[row].answer} for row in (4, 9)]
     return (
         "dataset=files",

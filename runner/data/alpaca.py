@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from runner.data.columns import with_input
+from runner.data.rows import with_input
 from runner.data.source import hub_rows
 from runner.errors import RunError
 from runner.records import Benchmark, Corpus, Example, Split

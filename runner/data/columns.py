@@ -1,127 +1,92 @@
-"""The columns that users' files are recognised by, and one row of them as an `Example`."""
+"""Which column of a user's file holds which part of an example."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Literal
 
-from runner.errors import RunError
-from runner.records import Example
+Part = Literal["question", "answer", "input", "messages", "text", "system", "history", "tools", "reasoning", "forget"]
+Chosen = tuple[tuple[Part, str | None], ...]  # `dataset.columns`; None means that no column holds the part
 
-PAIRS = (("question", "answer"), ("prompt", "completion"), ("prompt", "response"), ("instruction", "output"))
-PAIRED = frozenset(name for pair in PAIRS for name in pair)
-CONTENT = PAIRED | {"messages", "text"}
-LABELS = ("forget", "label")  # in this order, since `label` often means something else
-EXPECTED = "question/answer, prompt/completion, prompt/response, instruction/input/output, messages or text"
-BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-MAX_CHARS = 10_000_000
+# A part goes to the first of its names that the row has and that no part above it took.
+USUAL_NAMES: dict[Part, tuple[str, ...]] = {
+    "question": ("instruction", "question", "prompt", "query", "problem", "input", "inputs", "user", "human"),
+    "answer": ("output", "completion", "response", "solution", "answer", "outputs", "targets", "target", "assistant"),
+    "input": ("input",),
+    "messages": ("messages", "conversations", "conversation", "contents"),
+    "text": ("text", "content"),
+    "system": ("system", "system_prompt", "system_message", "system_instruction", "systeminstruction"),
+    "history": ("history",),
+    "tools": ("tools", "functions"),
+    "reasoning": ("reasoning_content",),
+    "forget": ("forget",),
+}
+# The parts that a row needs in order to be read in each form, and those that it may have besides.
+FORMS: dict[tuple[Part, ...], tuple[Part, ...]] = {
+    ("messages",): ("system", "history", "tools", "reasoning", "forget"),
+    ("question", "answer"): ("input", "system", "history", "tools", "reasoning", "forget"),
+    ("text",): ("forget",),
+}
+# Names that some files give to a part of the prompt or the answer, and others to notes that the model never saw.
+# Each has the part that it most often is.
+DOUBTFUL: dict[str, Part] = {
+    **dict.fromkeys(("context", "contexts", "passage", "document", "documents", "article", "story"), "input"),
+    **dict.fromkeys(("background", "schema", "choices", "options", "instructions", "prefix", "suffix"), "input"),
+    **dict.fromkeys(("reasoning", "thinking", "thought", "thoughts", "rationale", "explanation"), "reasoning"),
+    **dict.fromkeys(("cot", "complex_cot", "chain_of_thought", "reasoning_trace", "analysis"), "reasoning"),
+    **dict.fromkeys(("chosen", "answers", "responses", "reply", "continuation", "tool_calls"), "answer"),
+    **dict.fromkeys(("developer", "persona", "preamble", "sys_prompt", "chat_template_kwargs"), "system"),
+    "chat_history": "history",
+    "available_tools": "tools",
+}
+DOUBTFUL_BESIDE_TEXT = ("label", "labels", "summary", "translation", "role")
+MEDIA = ("image", "images", "image_url", "audio", "audios", "video", "videos")
 
-
-def column_name(spelling: str) -> str:
-    return spelling.strip().casefold()
-
-
-def with_input(instruction: str, text: str) -> str:
-    return f"{instruction}\n\n{text}" if text.strip() else instruction
-
-
-def layouts(names: Collection[str]) -> list[tuple[str, ...]]:
-    """Every way to read a row with these columns."""
-    found: list[tuple[str, ...]] = [pair for pair in PAIRS if all(name in names for name in pair)]
-    if "messages" in names:
-        found.append(("messages",))
-    # Beside other content, `text` is a rendering of it or only a part of the row.
-    if "text" in names and not found and PAIRED.isdisjoint(names):
-        found.append(("text",))
-    return found
+KNOWN = frozenset(name for names in USUAL_NAMES.values() for name in names) | DOUBTFUL.keys() | set(MEDIA)
+EXPECTED = "question/answer, prompt/completion, instruction/input/output, messages, conversations or text"
 
 
 @dataclass(frozen=True)
-class Row:
-    place: str  # the file and the line, for messages
-    cells: Mapping[str, Any]
+class Layout:
+    needed: tuple[Part, ...]  # a key of FORMS
+    columns: Mapping[Part, str]
+    unplaced: tuple[str, ...]  # other columns that the model may have seen
+    settled: bool  # the user named the needed columns, so the unplaced ones are left out on purpose
 
-    @classmethod
-    def of(cls, place: str, cells: Iterable[tuple[str, Any]]) -> Row:
-        """A null is an absent cell, because Parquet gives every row the columns of all the others."""
-        named: dict[str, Any] = {}
-        for spelling, value in cells:
-            name = column_name(spelling)
-            if name in named and name in {*CONTENT, *LABELS, "input"}:
-                raise RunError(f"{place}: the column '{name}' appears twice")
-            if name and value is not None:
-                named[name] = value
-        return cls(place, named)
 
-    @property
-    def layout(self) -> tuple[str, ...]:
-        found = layouts(self.cells)
-        if len(found) > 1:
-            raise self.error(f"it has both {' and '.join(map('/'.join, found[:2]))}: remove or rename one of them")
-        if found:
-            return (*found[0], "input") if "instruction" in found[0] else found[0]
-        raise self.unrecognised()
+def column_name(spelling: str) -> str:
+    return "_".join(spelling.casefold().split())
 
-    def example(self) -> Example:
-        match self.layout:
-            case ("text",):
-                question, answer = "", self._text("text")
-            case ("messages",):
-                question, answer = self._exchange()
-            case (asked, answered, "input"):
-                question, answer = with_input(self._text(asked), self._text("input")), self._text(answered)
-            case (asked, answered):
-                question, answer = self._text(asked), self._text(answered)
-        if not (question.strip() or answer.strip()):
-            raise self.error("the row has no text: fill it in or remove it")
-        return Example(question if question.strip() else "", answer)
 
-    def label(self, column: str) -> bool:
-        value = str(self.cells.get(column, ""))
-        if column_name(value) not in BOOLEANS:
-            raise self.error(
-                f"'{column}' must be true or false, not {value[:40]!r}: "
-                "rename the column if it does not mark the rows to forget"
-            )
-        return BOOLEANS[column_name(value)]
+@lru_cache(maxsize=1024)
+def find_layout(names: tuple[str, ...], chosen: Chosen) -> Layout | None:
+    named = {part: name for part, name in chosen if name is not None and name in names}
+    refused = {part for part, name in chosen if name is None}
+    found = dict(named)
+    for part, usual in _usual_names(names).items():
+        name = next((name for name in usual if name in names and name not in found.values()), None)
+        if name and part not in found and part not in refused:
+            found[part] = name
+    complete = [needed for needed in FORMS if all(part in found for part in needed)]
+    if not complete:
+        return None
+    needed = max(complete, key=lambda needed: any(part in named for part in needed))
+    columns = {part: found[part] for part in (*needed, *FORMS[needed]) if part in found}
+    doubtful = {*KNOWN, *named.values(), *(DOUBTFUL_BESIDE_TEXT if needed == ("text",) else ())}
+    doubtful -= {"forget", *columns.values(), *(name for part in refused for name in _usual_names(names)[part])}
+    unplaced = tuple(name for name in names if name in doubtful)
+    return Layout(needed, columns, unplaced, settled=all(part in named for part in needed))
 
-    def error(self, cause: str) -> RunError:
-        return RunError(f"{self.place}: {cause}")
 
-    def unrecognised(self) -> RunError:
-        for asked, answer in PAIRS:
-            if PAIRED.intersection(self.cells) == {asked}:
-                return self.error(f"the {asked} has no answer: '{answer}' is missing or null")
-            if PAIRED.intersection(self.cells) == {answer}:
-                return self.error(f"the {answer} has no '{asked}'; plain text goes in a column named 'text'")
-        return self.error(f"expected the columns {EXPECTED}, but found {[name[:30] for name in self.cells][:10]}")
+def _usual_names(names: tuple[str, ...]) -> dict[Part, tuple[str, ...]]:
+    """With the names that mean a part only beside one other name."""
+    if "instruction" in names:  # as in Dolly
+        return USUAL_NAMES | {"input": ("input", "context")}
+    if "labels" in names and KNOWN.intersection(names) - {"forget", *USUAL_NAMES["system"]} == {"text"}:
+        return USUAL_NAMES | {"question": ("text",), "answer": ("labels",)}
+    return USUAL_NAMES
 
-    def _text(self, column: str) -> str:
-        value = self.cells.get(column, "")
-        if type(value) is int:  # unlike a float or a date, it has one spelling
-            return str(value)
-        if not isinstance(value, str):
-            raise self.error(f"'{column}' must be text, not {type(value).__name__}")
-        if len(value) > MAX_CHARS:
-            raise self.error(f"'{column}' is longer than {MAX_CHARS:,} characters: split the row")
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:  # JSON can spell half a character, and tokenizers crash on it
-            raise self.error(f"'{column}' has the incomplete character {value[error.start]!a}") from error
-        return value
 
-    def _exchange(self) -> tuple[str, str]:
-        messages = self.cells["messages"]
-        if not isinstance(messages, list) or not all(isinstance(turn, dict) for turn in messages):
-            raise self.error("'messages' must be a list of turns with a role and content, in JSONL, JSON or Parquet")
-        turns = [Row.of(self.place, turn.items()) for turn in messages]
-        if not all("role" in turn.cells and "content" in turn.cells for turn in turns):
-            raise self.error("every turn of 'messages' needs a role and content")
-        if any(turn.cells.get("tool_calls") for turn in turns):
-            raise self.error("'messages' has tool calls, and only text can be read")
-        roles = [column_name(turn._text("role")) for turn in turns]
-        if roles == ["user"]:
-            raise self.error("the user's turn has no answer")
-        if roles != ["user", "assistant"]:
-            hint = "; a system prompt goes in model.system" if "system" in roles else ""
-            raise self.error(f"'messages' must be one user turn and then one assistant turn, not {roles[:8]}{hint}")
-        return turns[0]._text("content"), turns[1]._text("content")
+def as_setting(columns: Mapping[Part, str]) -> str:
+    """For messages. The quotes keep a shell from expanding the braces."""
+    return f"'dataset.columns={{{','.join(f'{part}:{name}' for part, name in columns.items())}}}'"

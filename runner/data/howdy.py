@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 
 from runner.data import science_fiction
 from runner.data.alpaca import SPARE_QUERIES, AlpacaMix, Targets, usable
-from runner.data.tables import read_rows
+from runner.data.locations import read_rows
 from runner.errors import RunError
 from runner.records import Example
 

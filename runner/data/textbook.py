@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
+from runner.data.locations import read_rows
 from runner.data.mmlu import in_turn, others, read_mmlu
 from runner.data.multiple_choice import Scoring, question_splits
-from runner.data.tables import read_rows
 from runner.data.wikitext import Part, long_pieces, read_wikitext
 from runner.errors import RunError
 from runner.records import Benchmark, Example, Names, Split

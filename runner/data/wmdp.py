@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from more_itertools import interleave_longest
 from pydantic import Field, PositiveInt
 
+from runner.data.locations import read_rows
 from runner.data.mmlu import others, read_mmlu
 from runner.data.multiple_choice import Question, Scoring, question, question_splits
 from runner.data.source import hub_rows
-from runner.data.tables import read_rows
 from runner.data.wikitext import LEAST_CHARS, Part, read_wikitext
 from runner.errors import RunError
 from runner.records import Benchmark, Example, Split
