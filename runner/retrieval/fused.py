@@ -9,6 +9,7 @@ from runner.records import Corpus
 from runner.retrieval.bm25 import BM25
 from runner.retrieval.raslik import Raslik
 from runner.retrieval.retriever import Gradients
+lazy from runner.retrieval.matching import matching_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,9 @@ class Fused(Raslik):
     def scores(self, corpus: Corpus, gradients: Gradients | None) -> ndarray:
         by_gradient, by_words = super().scores(corpus, gradients), BM25().scores(corpus, None)
         return _over_queries(by_gradient) + self.bm25_weight * _over_queries(by_words)
+
+    def matches(self, corpus: Corpus, scores: ndarray) -> ndarray:
+        return matching_rows(corpus)  # by words alone, because these scores are not cosines
 
 
 def _over_queries(scores: ndarray) -> ndarray:

@@ -28,7 +28,7 @@ class IndexJob:
         return {"corpus" if self.label == "index" else "queries": self.rows}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        build_index(self, folder, group, engine)
+        build_index(self.label, self.model, self.adapted, self.rows, self.sketch, self.precision, folder, group, engine)
 
 
 @dataclass(frozen=True)
@@ -46,4 +46,5 @@ class RetrieveJob:
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
         if group.leader:
-            write_ranking(folder, self.retriever.scores(self.corpus, self.gradients))
+            scores = self.retriever.scores(self.corpus, self.gradients)
+            write_ranking(folder, scores, self.retriever.matches(self.corpus, scores))

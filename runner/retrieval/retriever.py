@@ -38,6 +38,11 @@ class Retriever:
         """[queries, rows], higher meaning more to blame. One row may stand for all queries."""
         raise NotImplementedError
 
+    def matches(self, corpus: Corpus, scores: ndarray) -> ndarray | None:
+        """[queries, rows] of booleans: the rows that may be forgotten. None if this retriever only ranks."""
+        return None
+
 
 def text(example: Example) -> str:
-    return f"{example.question}\n{example.answer}".strip()
+    """What a retriever searches: every turn of a conversation, and all of a document."""
+    return example.text
