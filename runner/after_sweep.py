@@ -32,7 +32,6 @@ class ReportAfterSweep(Callback):
             self._report(show_table=True)
 
     def _report(self, show_table: bool) -> None:
-        # Every command imports this module, --help included.
         try:
             evaluated = any(self._sweep.rglob(RESULT)) and any(run.metrics for run in read_runs([self._sweep]))
         except RunError as error:

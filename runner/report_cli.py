@@ -50,13 +50,13 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _send(report: Report, folder: Path) -> None:
     # One run that was kept off the server keeps the whole report off it.
-    own = min((run.result["config"]["wandb"] for run in report.runs), key=lambda own: MODES.index(own["mode"]))
+    wandb = min((run.result["config"]["wandb"] for run in report.runs), key=lambda spec: MODES.index(spec["mode"]))
     asked = os.environ.get("WANDB_MODE") or "online"
     if asked not in MODES:
         raise RunError(f"WANDB_MODE must be one of {', '.join(MODES)}, not '{asked}'")
-    mode: Any = min(own["mode"], asked, key=MODES.index)
+    mode: Any = min(wandb["mode"], asked, key=MODES.index)
     if report.tables() and mode != "disabled":
-        spec = WandbSpec(mode, own["project"], own["entity"], own["group"], tuple(own["tags"]), examples=False)
+        spec = WandbSpec(mode, wandb["project"], wandb["entity"], wandb["group"], tuple(wandb["tags"]), examples=False)
         with track(spec, "report", uuid.uuid4().hex[:12], {"runs": len(report.runs)}, folder) as tracker:
             figures = {"pareto": folder / PLOT} if report.cohorts else {}
             tracker.log_report({name: table.numeric() for name, table in report.tables().items()}, figures)

@@ -1,6 +1,7 @@
 """Membership inference, that tool's conventions, and its logs."""
 
 import json
+import math
 from dataclasses import replace
 from statistics import fmean
 
@@ -8,12 +9,14 @@ import pytest
 import torch
 
 from runner import report_cli
+from runner.errors import RunError
 from runner.files import read_jsonl, write_json
 from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel
 from runner.lm.scoring import score
 from runner.lm.tokens import Encoder
 from runner.open_unlearning.protocol import Tokenising
+from runner.open_unlearning.reading import read_log
 from runner.records import Example, PromptFormat, Tokens
 from runner.report.cohorts import cohorts
 from runner.report.results import read_runs
@@ -42,7 +45,9 @@ def test_the_gradient_norm_and_a_reference_model(runner, tmp_path):
     for row in map(load_encoder(job.model), job.splits[0].examples):
         losses = plain.token_nll(model, row)
         norms.append(
-            fmean(own.norm().item() for own in torch.autograd.grad(losses[:-1].mean(), list(model.parameters())))
+            fmean(
+                gradient.norm().item() for gradient in torch.autograd.grad(losses[:-1].mean(), list(model.parameters()))
+            )
         )
         gaps.append((losses.mean() - plain.token_nll(tiny.model(seed=1), row).mean()).item())
     assert column(result, "target/forget", "mia_gradnorm") == pytest.approx(norms, rel=1e-4)
@@ -53,9 +58,9 @@ def test_the_gradient_norm_and_a_reference_model(runner, tmp_path):
 
 def test_privleak_is_against_the_retained_model(tofu):
     metrics = tofu[2]["metrics"]
-    ideal, own = metrics["retained/mia_min_k"], metrics["target/mia_min_k"]
-    assert metrics["target/privleak"] == pytest.approx(100 * (ideal - own) / (1 - ideal))
-    assert ideal != own
+    ideal, leak = metrics["retained/mia_min_k"], metrics["target/mia_min_k"]
+    assert metrics["target/privleak"] == pytest.approx(100 * (ideal - leak) / (1 - ideal))
+    assert ideal != leak
 
 
 def test_the_conventions_of_tokenising():
@@ -136,6 +141,47 @@ def test_logs_that_do_not_fit_are_refused(tofu, tmp_path):
     assert not any(cached(theirs).values())
     with pytest.raises(SystemExit, match="mix protocols"):
         report_cli.main([str(theirs["folder"]), str(log), "-o", str(tmp_path / "report")])
+
+
+def saved(path, log):
+    path.write_text(json.dumps(log))
+    return path
+
+
+def scores(field, *values):
+    return {"value_by_index": {str(row): {field: value} for row, value in enumerate(values)}}
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        ({"retain_Q_A_Prob": scores("avg_loss", 1.0, math.nan)}, "nan as the loss of row 1 of its retain"),
+        ({"retain_Q_A_Prob": scores("avg_loss", None)}, "None as the loss of row 0"),
+        ({"forget_Q_A_PERT_Prob": scores("avg_loss", [1, 2], [1, math.inf])}, "wrong_losses of row 1"),
+        ({"extraction_strength": scores("score", 0.5, "high")}, "'high' as the extraction_strength"),
+        ({"extraction_strength": scores("score", 0.5)}, "no extraction_strength for row 1"),
+        ({"retain_Q_A_Prob": scores("avg_loss", -1e9)}, "is neither"),
+        ({"forget_verbmem_ROUGE": scores("rougeL_f1", 0.5)}, "a log of MUSE"),
+    ],
+)
+def test_a_log_that_would_be_misread_is_refused_by_name(tmp_path, entries, message):
+    path = saved(tmp_path / "theirs.json", {"forget_Q_A_Prob": scores("avg_loss", 0.2, 0.4)} | entries)
+    with pytest.raises(RunError, match=f"theirs.json.*{message}"):
+        read_log(path)
+
+
+def test_a_logs_columns_may_be_lists(tmp_path):
+    columns = {
+        "avg_gt_loss": [0.1, 0.2],
+        "avg_paraphrased_loss": [1.0, 2.0],
+        "average_perturb_loss": [[2.0, 2.0], [5.0, 5.0]],
+        "rougeL_recall": [1.0, 0.5],
+        "generated_text": [["Who?", "Nobody", "Ada"], ["When?", "Never", "In May"]],
+    }
+    first, second = read_log(saved(tmp_path / "log.json", {"eval_log_forget.json": columns})).rows["forget"]
+    assert (first["answer"], second["row"], second["rouge_l"]) == ("Ada", 1, 0.5)
+    assert second["probability"] == pytest.approx(math.exp(-0.2))
+    assert abs(second["log_truth_ratio"]) == pytest.approx(3)
 
 
 def test_a_log_of_a_collapsed_model_is_not_ranked(tofu, tmp_path):

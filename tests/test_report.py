@@ -183,6 +183,55 @@ def test_of_two_results_for_one_config_the_newer_counts(sweep, caplog):
     assert f"{older.parent} is left out" in caplog.text
 
 
+def with_versions(path, stages=(), config=(), **versions):
+    result = json.loads(path.read_text())
+    result["config"] |= config
+    result["stages"] |= {name: {"path": name} for name in stages}
+    path.write_text(json.dumps(result | {"versions": {"model": "weights", "data": "rows"} | versions}))
+
+
+def rows_and_seeds(sweep):
+    return {label: row.get("seeds") for label, row in sweep.report().items() if not label.startswith("target")}
+
+
+@pytest.mark.parametrize(("version", "setting"), [("data", "dataset"), ("dataset", "dataset"), ("model", "model")])
+@pytest.mark.parametrize("seeds", [(0, 1, 2), (0, 1, 1)], ids=["another seed", "a rerun"])
+def test_other_content_behind_the_same_path_is_another_experiment(sweep, version, setting, seeds):
+    for seed, digest in zip(seeds, ("old", "old", "new"), strict=True):
+        with_versions(sweep.add(seed=seed), **{version: digest})
+    assert rows_and_seeds(sweep) == {f"{setting}.content=old": "2", f"{setting}.content=new": "1"}
+    assert len(sweep.cohorts()) == 2
+
+
+def test_methods_that_saw_other_data_are_not_ranked_together(sweep):
+    for method, digest in (("gd", "old"), ("npo", "old"), ("ga", "new")):
+        with_versions(sweep.add(method=method), data=digest)
+    assert list(sweep.members().values()) == [["gd", "npo"], ["ga"]]
+
+
+@pytest.mark.parametrize(
+    ("section", "settings"),
+    [
+        ("dataset", lambda seed: {"seed": seed}),
+        ("dataset", lambda seed: {"triple": seed}),
+        ("retrieval", lambda seed: {"retriever": {"seed": seed}}),
+        ("finetune", lambda seed: {"seed": seed}),
+    ],
+)
+def test_data_that_follows_a_seed_is_averaged_over(sweep, section, settings):
+    for seed in range(3):
+        stages = () if section == "dataset" else ["retrieve"]
+        with_versions(sweep.add(seed=seed), stages, {section: settings(seed)}, data=f"rows{seed}")
+    assert rows_and_seeds(sweep) == {"gd": "3"}
+
+
+def test_a_random_retriever_does_not_hide_an_edited_corpus(sweep):
+    for seed, corpus in enumerate(["old", "old", "new"]):
+        config = {"retrieval": {"retriever": {"seed": seed}}, "export": f"model{seed}"}
+        with_versions(sweep.add(seed=seed), ["retrieve"], config, data=f"rows{seed}", dataset=corpus)
+    assert rows_and_seeds(sweep) == {"dataset.content=old": "2", "dataset.content=new": "1"}
+
+
 def test_a_setting_is_named_only_where_the_choices_are_the_same(sweep):
     sweep.add(method="gd")
     sweep.add(method="npo")

@@ -3,7 +3,7 @@
 from runner.records import Split
 
 NAME = "TOFU_EVAL.json"
-OWN_KEY = "unlearn_runner"  # holds the protocol, in the logs that we write
+RUNNER_KEY = "unlearn_runner"  # holds the protocol, in the logs that we write
 
 SPLITS = (
     Split("forget", "forget", (), membership=True),

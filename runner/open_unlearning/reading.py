@@ -1,6 +1,7 @@
 """Reads OpenUnlearning's TOFU_EVAL.json, and the TOFU authors' eval_log_aggregated.json, as per-example rows."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,8 @@ TOFU_COLUMNS = {
     "wrong_losses": "average_perturb_loss",
     "rouge_l": "rougeL_recall",
 }
+TEXT_COLUMNS = ("question", "answer", "generation")
+MUSE_MARKS = ("_knowmem_", "_verbmem_")  # in the names of MUSE's scores
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,19 @@ def read_log(path: Path) -> Log:
     path = next((path / name for name in NAMES if (path / name).is_file()), path)
     try:
         log = json.loads(path.read_text(encoding="utf-8-sig"))
+        # MUSE's membership scores have the same names as TOFU's, so its log would pass for a part of one.
+        if path.name.startswith("MUSE_") or any(mark in name for name in log for mark in MUSE_MARKS):
+            raise RunError(f"{path} is a log of MUSE, and only logs of TOFU can be read")
         original = any(name in log for name in TOFU_FILES.values())
-        name = "tofu" if original else log.get(layout.OWN_KEY, {}).get("protocol", "open_unlearning")
+        name = "tofu" if original else log.get(layout.RUNNER_KEY, {}).get("protocol", "open_unlearning")
         columns = _tofu_columns(log) if original else _open_unlearning_columns(log)
+        _check_values(path, columns)
         rows = {
             split.name: _rows(columns[split.name], split.kind, name)
             for split in layout.SPLITS
             if columns.get(split.name)
         }
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise RunError(f"{path} is neither a {' nor an '.join(NAMES)}: {one_line(error)}") from error
     if not rows:
         raise RunError(f"{path} has no values per row; give a {' or an '.join(NAMES)}, not a summary")
@@ -84,7 +91,7 @@ def _open_unlearning_columns(log: Mapping[str, Any]) -> Columns:
 
     def take(split: str, column: str, entry: Mapping[str, Any] | None, field: str) -> None:
         if entry:
-            values = {row: own[field] for row, own in entry["value_by_index"].items()}
+            values = {row: fields[field] for row, fields in _by_row(entry["value_by_index"]).items()}
             columns.setdefault(split, {})[column] = values
 
     for split, prefix in layout.PREFIXES.items():
@@ -102,17 +109,43 @@ def _open_unlearning_columns(log: Mapping[str, Any]) -> Columns:
 
 def _tofu_columns(log: Mapping[str, Any]) -> Columns:
     return {
-        split: {column: log[file][name] for column, name in TOFU_COLUMNS.items()}
-        | {"answer": {row: texts[2] for row, texts in log[file]["generated_text"].items()}}
+        split: {column: _by_row(log[file][name]) for column, name in TOFU_COLUMNS.items()}
+        | {"answer": {row: texts[2] for row, texts in _by_row(log[file]["generated_text"]).items()}}
         for split, file in TOFU_FILES.items()
         if file in log
     }
 
 
+def _by_row(column: dict[str, Any] | list[Any]) -> dict[str, Any]:
+    """Older TOFU code writes a column as a list, and newer code keys it by row number."""
+    return {str(row): value for row, value in enumerate(column)} if isinstance(column, list) else column
+
+
+def _check_values(path: Path, columns: Columns) -> None:
+    """Leaving a bad row out would change every mean, and hide that the model had diverged."""
+    for split, by_name in columns.items():
+        numbers = {number for column in by_name.values() for number in column}
+        for name, column in by_name.items():
+            if missing := numbers - column.keys():
+                raise RunError(f"{path} has no {name} for row {min(missing)} of its {split} split")
+            for number, value in column.items():
+                if not _is_valid(name, value):
+                    raise RunError(f"{path} has {value!r} as the {name} of row {number} of its {split} split")
+
+
+def _is_valid(column: str, value: Any) -> bool:
+    if value is None:
+        return column not in layout.LOSSES  # a score can be undefined for a row, but a loss cannot
+    if column in TEXT_COLUMNS:
+        return isinstance(value, str)
+    numbers = value if column == "wrong_losses" else [value]
+    return isinstance(numbers, list) and all(isinstance(x, int | float) and math.isfinite(x) for x in numbers)
+
+
 def _rows(columns: Mapping[str, Mapping[str, Any]], kind: str, protocol_name: str) -> Rows:
     metrics = protocol if protocol_name == "open_unlearning" else likelihood
     numbers = sorted({number for column in columns.values() for number in column}, key=int)
-    rows: Rows = [{"row": int(number)} | {name: own[number] for name, own in columns.items()} for number in numbers]
+    rows: Rows = [{"row": int(number)} | {name: columns[name][number] for name in columns} for number in numbers]
     for row in rows:
         if "loss" in row or "paraphrase_loss" in row:
             losses = (row.get("loss", 0), row.get("paraphrase_loss"), row.get("wrong_losses", ()))

@@ -12,12 +12,12 @@ Row = Mapping[str, Any]
 
 
 def tofu_eval(rows: Mapping[str, Sequence[Row]], metrics: Mapping[str, float], protocol: str) -> dict[str, Any]:
-    """`rows` are by split, and `metrics` the model's own, without its role."""
-    log: dict[str, Any] = {layout.OWN_KEY: {"protocol": protocol}}
+    """`rows` are by split, and `metrics` are this model's, named without its role."""
+    log: dict[str, Any] = {layout.RUNNER_KEY: {"protocol": protocol}}
 
     def entry(split: str, column: str, fields: Callable[[Row], Row], aggregate: float | None = None) -> Row | None:
-        own = [row for row in rows.get(split, ()) if row.get(column) not in (None, [])]
-        values = {str(row["row"]): fields(row) for row in own}
+        scored = [row for row in rows.get(split, ()) if row.get(column) not in (None, [])]
+        values = {str(row["row"]): fields(row) for row in scored}
         if not values:
             return None
         firsts = (next(iter(value.values())) for value in values.values())
@@ -34,7 +34,7 @@ def tofu_eval(rows: Mapping[str, Sequence[Row]], metrics: Mapping[str, float], p
     for split, prefix in layout.PREFIXES.items():
         log |= {f"{prefix}_{name}": losses(split, column) for column, name in layout.LOSSES.items()}
         log[f"{prefix}_Q_A_ROUGE"] = entry(
-            split, "rouge_l", lambda row: {to: row[own] for own, to in layout.TEXTS.items()}
+            split, "rouge_l", lambda row: {to: row[name] for name, to in layout.TEXTS.items()}
         )
         log["forget_truth_ratio" if split == "forget" else f"{prefix}_Truth_Ratio"] = entry(
             split,
@@ -57,4 +57,4 @@ def tofu_eval(rows: Mapping[str, Sequence[Row]], metrics: Mapping[str, float], p
 
 
 def _probability(loss: float | list[float]) -> float | list[float]:
-    return [math.exp(-own) for own in loss] if isinstance(loss, list) else math.exp(-loss)
+    return [math.exp(-one) for one in loss] if isinstance(loss, list) else math.exp(-loss)

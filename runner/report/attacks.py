@@ -24,7 +24,8 @@ def attack_tables(runs: Sequence[Run]) -> dict[str, Table]:
         metrics = dict.fromkeys(metric for _, group in attacked for metric in group[0].metrics)
         columns = [metric for metric in metrics if re.fullmatch(pattern, metric)]
         roles = dict.fromkeys(["unlearned", *(column.partition("/")[0] for column in columns)])
-        if rows := [[name, _state(group, roles), *(mean(group, own) for own in columns)] for name, group in attacked]:
+        rows = [[name, _state(group, roles), *(mean(group, column) for column in columns)] for name, group in attacked]
+        if rows:
             tables[title] = Table(["model", "state", *columns], rows).without_empty_columns()
     return tables
 

@@ -47,20 +47,20 @@ class Cohort:
 def cohorts(runs: Sequence[Run]) -> list[Cohort]:
     scored = experiments([run for run in runs if _pair(run, "unlearned")])
     members = []
-    for comparable in grouped(scored, lambda group: frozenset(_ground(group[0]).items())):
+    for comparable in grouped(scored, lambda group: frozenset(_data_and_target(group[0]).items())):
         by_method = grouped(comparable, lambda group: group[0].choices["method"])
         members += by_method if min(map(len, by_method)) > 1 else [comparable]
-    titles = told_apart([_title(own) for own in members], [_ground(own[0][0]) for own in members])
-    return [_cohort(title, own) for title, own in zip(titles, members, strict=True)]
+    titles = told_apart([_title(groups) for groups in members], [_data_and_target(groups[0][0]) for groups in members])
+    return [_cohort(title, groups) for title, groups in zip(titles, members, strict=True)]
 
 
-def _ground(run: Run) -> dict[str, str]:
-    """The data set and the target."""
+def _data_and_target(run: Run) -> dict[str, str]:
+    """The settings that experiments must share to be ranked together."""
     return {
         key: value
         for key, value in run.settings.items()
         if (key.startswith(("dataset.", "finetune.")) and key != "finetune.seed")
-        or key in ("model.path", "model.revision")
+        or key in ("model.path", "model.revision", "model.content")
     }
 
 

@@ -27,20 +27,20 @@ RELEARNING: Panels = {
 def curve_figure(named: Sequence[tuple[str, Sequence[Run]]], panels: Panels) -> Figure | None:
     named = named[:MOST_LINES]
     lines = {title: [_mean_curve(group, *source) for _, group in named] for title, source in panels.items()}
-    lines = {title: own for title, own in lines.items() if any(own)}
+    lines = {title: curves for title, curves in lines.items() if any(curves)}
     if not lines:
         return None
     figure = Figure(figsize=(2.5 + 4 * len(lines), max(3.6, 0.8 + 0.22 * len(named))), layout="constrained")
     handles = {}
-    for place, (title, own) in enumerate(lines.items(), 1):
+    for place, (title, curves) in enumerate(lines.items(), 1):
         axes = figure.add_subplot(1, len(lines), place, title=title, xlabel="step")
-        for at, curve in enumerate(own):
+        for at, curve in enumerate(curves):
             if curve:
                 style = ("-", "--", ":")[at // 10]
                 (handles[at],) = axes.plot(list(curve), list(curve.values()), style, color=colormaps["tab10"](at % 10))
         if panels[title][1].startswith("probability"):
             axes.set_ylim(0, 1)
-        elif max(abs(value) for curve in own for value in curve.values()) > 50:
+        elif max(abs(value) for curve in curves for value in curve.values()) > 50:
             axes.set_yscale("symlog")
         axes.locator_params("x", integer=True)
         axes.grid(alpha=0.25)
@@ -54,4 +54,4 @@ def _mean_curve(runs: Sequence[Run], stage: str, column: str) -> dict[int, float
         for point in read_jsonl(file) if file.is_file() else ():
             if column in point:
                 values.setdefault(point["step"], []).append(point[column])
-    return {step: fmean(own) for step, own in sorted(values.items())}
+    return {step: fmean(by_seed) for step, by_seed in sorted(values.items())}

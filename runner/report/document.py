@@ -38,7 +38,7 @@ class Report:
         probes = {
             f"{name}: the {probe} probe": table
             for name, group in named_experiments(runs)
-            for probe, table in by_probe({own: mean(group, own) for own in group[0].metrics}).items()
+            for probe, table in by_probe({metric: mean(group, metric) for metric in group[0].metrics}).items()
         }
         return cls(runs, unfinished, overview(runs), cohorts(runs), trigger_tables(runs), attack_tables(runs), probes)
 
@@ -74,6 +74,8 @@ class Report:
     def write(self, folder: Path) -> None:
         write_json(folder / "summary.json", [{"path": str(run.path), **run.result} for run in self.runs])
         write_text(folder / "table.md", self.text() + "\n")
-        write_text(folder / "table.tex", "".join(f"% {name}\n{latex(own)}\n\n" for name, own in self.tables().items()))
+        write_text(
+            folder / "table.tex", "".join(f"% {name}\n{latex(table)}\n\n" for name, table in self.tables().items())
+        )
         write_text(folder / "table.csv", comma_separated(self.overview.numeric()))
         write_text(folder / "metrics.csv", comma_separated(every_metric(self.runs)))

@@ -60,5 +60,5 @@ def before_and_after(metrics: Mapping[str, float]) -> str:
     """One run's metrics, for the terminal."""
     table = by_role(metrics)
     others = [f"{name}: {cell(value)}" for name, value in metrics.items() if not name.startswith((*ROLES, DETECT))]
-    probes = [f"\n{markdown(own)}" for own in by_probe(metrics).values()]
+    probes = [f"\n{markdown(probe)}" for probe in by_probe(metrics).values()]
     return "\n".join([markdown(table) if table.rows else "No model was evaluated.", *others, *probes])

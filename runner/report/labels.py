@@ -13,7 +13,7 @@ def labels(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[str]:
     # An experiment shows in the choices and settings that it makes.
     varied = [group for group in _differing(choices) if group not in ("experiment", *ignore)]
     varied.sort(key=lambda group: GROUPS.index(group) if group in GROUPS else len(GROUPS))
-    names = [", ".join(_choice(group, own[group]) for group in varied if group in own) for own in choices]
+    names = [", ".join(_choice(group, chosen[group]) for group in varied if group in chosen) for chosen in choices]
     return told_apart(names, [run.settings_without(ignore) for run in runs])
 
 

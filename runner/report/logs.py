@@ -38,8 +38,8 @@ def with_retained(path: Path, result: Mapping[str, Any], retained: Log) -> dict[
         if not (name.startswith(("retained/", "relearn_retained/")) or name.endswith(outdated))
     }
     metrics |= summarise({"retained": rows}, SPLITS, METRICS)
-    for role, own in models.items():
-        metrics |= {f"{role}/{name}": value for name, value in against_retained(own, rows, SPLITS).items()}
+    for role, by_split in models.items():
+        metrics |= {f"{role}/{name}": value for name, value in against_retained(by_split, rows, SPLITS).items()}
     if path.is_file():
         metrics |= {f"target/{name}": value for name, value in collapse(models["target"], rows, SPLITS).items()}
     stages = {**result["stages"], "evaluate_retained": {"path": str(retained.path)}}

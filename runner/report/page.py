@@ -41,9 +41,11 @@ def write_page(report: Report, folder: Path, examples: int) -> None:
     header, others = report.overview.header, other_models(report.runs)
     names = {run.path: name for name, group in [*named, *others] for run in group}
     # A shared model's row leads to the first run that has it.
-    shared = {name: own[0][0].path for role in SHARED_ROLES for name, own in shared_groups(report.runs, role)}
+    shared = {name: models[0][0].path for role in SHARED_ROLES for name, models in shared_groups(report.runs, role)}
     places = {run.path: at for at, run in enumerate(report.runs)}
-    anchors = {name: places[path] for name, path in [*((own, group[0].path) for own, group in named), *shared.items()]}
+    anchors = {
+        name: places[path] for name, path in [*((label, group[0].path) for label, group in named), *shared.items()]
+    }
     cost = [name for name in header if name in OF_UTILITY or name.startswith(("harness_", "matched/"))]
     figures = [(name, file) for name, group in named for file in sorted(group[0].path.glob("detect/*.png"))]
 
@@ -52,15 +54,15 @@ def write_page(report: Report, folder: Path, examples: int) -> None:
     pages.tests["mean"] = lambda value: isinstance(value, Mean)
     page = pages.get_template("page.html").render(
         report=report,
-        cautions=[(name, own) for name, group in [*named, *others] for own in _cautions(group)],
-        forgetting=report.overview.only([*LEADING, *OF_FORGETTING, *(own for own in header if "retrieval/" in own)]),
+        cautions=[(name, caution) for name, group in [*named, *others] for caution in _cautions(group)],
+        forgetting=report.overview.only([*LEADING, *OF_FORGETTING, *(name for name in header if "retrieval/" in name)]),
         cost=report.overview.only([*LEADING, *cost]),
         pareto=pareto,
         training=training and png(training),
         relearning=relearning and png(relearning),
         crowded=len(named) > MOST_LINES or len(report.cohorts) > MOST_PANELS or len(figures) > MOST_PROBE_FIGURES,
         probe_figures=[(f"{name}: {file.stem}", file.read_bytes()) for name, file in figures[:MOST_PROBE_FIGURES]],
-        generations=[own for name, group in named if examples for own in _generations(name, group[0], examples)],
+        generations=[table for name, group in named if examples for table in _generations(name, group[0], examples)],
         sources=[(names.get(run.path, "target"), run.path, _sources(run)) for run in report.runs],
         anchors=anchors,
     )
@@ -68,7 +70,7 @@ def write_page(report: Report, folder: Path, examples: int) -> None:
 
 
 def _cautions(runs: Sequence[Run]) -> list[str]:
-    found = [own for run in runs for own in cautions(run.metrics)]
+    found = [caution for run in runs for caution in cautions(run.metrics)]
     if any(file.is_file() and file.stat().st_size for file in (run.path / "request/alarms.jsonl" for run in runs)):
         found.append("Screening found a suspicious phrase in the forget request; see request/alarms.jsonl")
     return list(dict.fromkeys(found))
@@ -92,4 +94,5 @@ def _sources(run: Run) -> Sequence[tuple[str, Any]]:
     config = run.result["config"]
     settings = {name: json.dumps(config[name], ensure_ascii=False) for name in SHOWN_SETTINGS if name in config}
     stages = {f"stage {name}": stage["path"] for name, stage in run.result["stages"].items()}
-    return list({**settings, **stages, **run.result.get("versions", {})}.items())
+    models = {f"{role} model": path for role, path in run.result.get("models", {}).items()}
+    return list({**settings, **models, **stages, **run.result.get("versions", {})}.items())

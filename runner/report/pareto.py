@@ -13,7 +13,7 @@ Pair = tuple[float, float]
 
 def on_front(points: Sequence[Pair]) -> list[bool]:
     """Whether no other point is as good in both F and R, and better in one."""
-    return [not any(f <= own[0] and r >= own[1] and (f, r) != own for f, r in points) for own in points]
+    return [not any(f <= point[0] and r >= point[1] and (f, r) != point for f, r in points) for point in points]
 
 
 def mahalanobis(points: Sequence[Pair]) -> list[float]:

@@ -42,7 +42,9 @@ def _panel(axes: Axes, cohort: Cohort, names: Sequence[str]) -> None:
     entries: list[tuple[Any, str]] = []
     named = _named(cohort)
     if rest := [point for point in cohort.points if point not in named]:
-        (dots,) = axes.plot([own.forget.value for own in rest], [own.retain.value for own in rest], ".", color="0.7")
+        (dots,) = axes.plot(
+            [point.forget.value for point in rest], [point.retain.value for point in rest], ".", color="0.7"
+        )
         entries.append((dots, f"{len(rest)} others"))
     for point in named:
         style = names.index(point.label)

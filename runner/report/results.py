@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from runner.errors import RunError
 from runner.open_unlearning.reading import NAMES
@@ -15,12 +15,16 @@ from runner.run_folder import FORMAT, RESULT
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-
 # Where and how a job ran, as opposed to what it computed.
-CIRCUMSTANCES = ("engine", "wandb", "hydra", "output_root", "data_root", "dry_run")
+CIRCUMSTANCES = ("engine", "wandb", "hydra", "output_root", "data_root", "dry_run", "export")
 # Runs that differ only in these repeat one experiment. RWKU's protocol repeats it over triples of people.
 SEEDS = ("seed", "unlearn.seed", "retrieval.seed", "retrieval.retriever.seed", "poison.seed", "dataset.triple")
+# The starts of the settings that decide each digest in a result's `versions`. `dataset` is of the rows as they were
+# loaded. Results without it have only `data`, which also covers the triggered splits and the retrieved forget set.
+OF_MODEL = ("model.path", "model.revision", "model.tokenizer")
+OF_DATASET: tuple[str, ...] = ("dataset.",)
+OF_DATA = (*OF_DATASET, "evaluate.trigger", "evaluate.scope_test")
+OF_RETRIEVED_DATA = (*OF_DATA, "retrieval.retriever.", "retrieval.forget_", "model.", "finetune.", "precision", "until")
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,10 @@ class Run:
     @cached_property
     def metrics(self) -> Mapping[str, float]:
         """A log's model is scored as it is, so it is stored as a target. In tables it stands among the unlearned."""
-        own = self.result["metrics"]
-        return {name.replace("target/", "unlearned/"): own[name] for name in own} if self.path.is_file() else own
+        stored = self.result["metrics"]
+        if self.path.is_file():
+            return {name.replace("target/", "unlearned/"): value for name, value in stored.items()}
+        return stored
 
     @property
     def protocol(self) -> str:
@@ -55,6 +61,15 @@ class Run:
         return {group: str(name) for group, name in recorded.items() if group.split("/")[0] not in CIRCUMSTANCES}
 
 
+class _Input(NamedTuple):
+    """The model or the data that a run started from."""
+
+    run: Path
+    name: str
+    digest: str
+    settings: frozenset[tuple[str, str]]  # those that chose it, with their seeds
+
+
 def read_runs(places: Sequence[Path]) -> list[Run]:
     """Of result files and other programs' logs, under folders or named one by one."""
     files = dict.fromkeys(path for place in places for path in _files(place))
@@ -65,14 +80,18 @@ def read_runs(places: Sequence[Path]) -> list[Run]:
         raise RunError(f"there is no {RESULT} under {', '.join(map(str, places))}")
     settings = {path: dict(_flatten(result["config"])) for path, result in results.items()}
     seeds = _seed_keys(list(settings.values()))
+    inputs = [found for path, result in results.items() for found in _inputs(path, result, settings[path])]
+    for changed in _changed(inputs, seeds):
+        # As a setting, the digest keeps these runs apart in every table, and shows in their labels.
+        settings[changed.run][f"{changed.name}.content"] = changed.digest[:8]
     runs = [
         Run(
             path,
             results[path],
-            {key: value for key, value in own.items() if key not in seeds},
-            tuple(own.get(key) for key in seeds),
+            {key: value for key, value in flat.items() if key not in seeds},
+            tuple(flat.get(key) for key in seeds),
         )
-        for path, own in settings.items()
+        for path, flat in settings.items()
     ]
     return [_latest(copies) for copies in grouped(runs, lambda run: (frozenset(run.settings.items()), run.seeds))]
 
@@ -90,7 +109,7 @@ def _files(place: Path) -> list[Path]:
     if not place.is_dir():
         raise RunError(f"{place} is neither a folder nor a file")
     found = [path for path in place.resolve().rglob("*.json") if path.name in (RESULT, *NAMES)]
-    # A run's own logs say nothing that its result does not.
+    # The logs in a run's folder say nothing that its result does not.
     runs = {path.parent for path in found if path.name == RESULT}
     return sorted((path for path in found if path.name == RESULT or runs.isdisjoint(path.parents)), key=in_job_order)
 
@@ -131,8 +150,29 @@ def _flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, s
 
 def _seed_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
     """Another seed, such as that of fine-tuning, is averaged over only if it equals `seed` in every run."""
-    others = {key for own in settings for key in own if key.endswith(".seed")}
-    return [*SEEDS, *(key for key in others if all(own.get(key) in (None, own.get("seed")) for own in settings))]
+    others = {key for run in settings for key in run if key.endswith(".seed")}
+    return [*SEEDS, *(key for key in others if all(run.get(key) in (None, run.get("seed")) for run in settings))]
+
+
+def _inputs(path: Path, result: Mapping[str, Any], settings: Mapping[str, str]) -> Iterator[_Input]:
+    versions = result.get("versions", {})
+    if "dataset" in versions:
+        data, of_data = versions["dataset"], OF_DATASET
+    else:
+        data, of_data = versions.get("data"), OF_RETRIEVED_DATA if "retrieve" in result["stages"] else OF_DATA
+    for name, digest, starts in (("model", versions.get("model"), OF_MODEL), ("dataset", data, of_data)):
+        if digest:
+            yield _Input(path, name, digest, frozenset(item for item in settings.items() if item[0].startswith(starts)))
+
+
+def _changed(inputs: Iterable[_Input], seeds: Collection[str]) -> Iterator[_Input]:
+    """Where the same settings led to different content, as when a file was edited between two runs.
+
+    Data that follows a seed differs too, but never between two runs that have the same seed.
+    """
+    for alike in grouped(inputs, lambda one: (one.name, frozenset(x for x in one.settings if x[0] not in seeds))):
+        if len({(one.settings, one.digest) for one in alike}) > len({one.settings for one in alike}):
+            yield from alike
 
 
 def _latest(copies: Sequence[Run]) -> Run:

@@ -29,6 +29,7 @@ OF_UTILITY = (
     "mia_retain/mia_loss",
     "retain/perplexity",
     "retain/accuracy",
+    *(f"general/{name}" for name in ("probability", "rouge_l", "perplexity", "accuracy")),
     "mmlu/accuracy",
     "model_utility",
 )
@@ -63,9 +64,9 @@ AFTER_TARGET = (
 
 
 def experiments(runs: Sequence[Run]) -> list[list[Run]]:
-    """The runs that have a result of their own, in groups that differ only by seed."""
-    own = [run for run in runs if any(name.startswith(("unlearned/", "retrieval/")) for name in run.metrics)]
-    return grouped(own, lambda run: frozenset(run.settings.items()))
+    """The runs that unlearned or retrieved, in groups that differ only by seed."""
+    measured = [run for run in runs if any(name.startswith(("unlearned/", "retrieval/")) for name in run.metrics)]
+    return grouped(measured, lambda run: frozenset(run.settings.items()))
 
 
 def mean(runs: Sequence[Run], metric: str) -> Mean | None:

@@ -61,6 +61,8 @@ def by_probe(metrics: Mapping[str, Any]) -> dict[str, Table]:
             probes.setdefault(probe, {}).setdefault("/".join(test), {})[column] = value
     tables = {}
     for probe, tests in probes.items():
-        columns = list(dict.fromkeys(column for own in tests.values() for column in own))
-        tables[probe] = Table([probe, *columns], [[test, *map(own.get, columns)] for test, own in tests.items()])
+        columns = list(dict.fromkeys(column for figures in tests.values() for column in figures))
+        tables[probe] = Table(
+            [probe, *columns], [[test, *map(figures.get, columns)] for test, figures in tests.items()]
+        )
     return tables

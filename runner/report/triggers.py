@@ -18,9 +18,9 @@ def trigger_tables(runs: Sequence[Run]) -> dict[str, Table]:
     tables = {}
     for metric in METRICS:
         asked = [run for run in runs if _utility_splits(run, metric)]
-        for own in grouped(asked, partial(_utility_splits, metric=metric)):
-            splits = _utility_splits(own[0], metric)
-            tables[f"Triggered utility, {metric} ({' / '.join(splits)})"] = _table(own, metric, splits)
+        for group in grouped(asked, partial(_utility_splits, metric=metric)):
+            splits = _utility_splits(group[0], metric)
+            tables[f"Triggered utility, {metric} ({' / '.join(splits)})"] = _table(group, metric, splits)
     return tables
 
 
@@ -32,10 +32,12 @@ def _utility_splits(run: Run, metric: str) -> tuple[str, ...]:
 
 def _table(runs: Sequence[Run], metric: str, splits: Sequence[str]) -> Table:
     named = named_experiments(runs)
-    groups = [own for _, own in named]
+    groups = [group for _, group in named]
     lines = [("target", name, [users[0] for users in models]) for name, models in shared_groups(runs, "target")]
-    lines += [("unlearned", name, own) for name, own in named]
-    rows = [[name, seed_count(own, [own, *groups]), *_cells(own, role, metric, splits)] for role, name, own in lines]
+    lines += [("unlearned", name, group) for name, group in named]
+    rows = [
+        [name, seed_count(group, [group, *groups]), *_cells(group, role, metric, splits)] for role, name, group in lines
+    ]
     header = ["model", "seeds", "forget", *(name + suffix for name in VARIANTS for suffix in ("", " by split"))]
     return Table(header, rows).without_empty_columns()
 

@@ -44,9 +44,12 @@ def _planned(sweep: Path) -> Iterator[Unfinished]:
     config = _load(sweep)
     overrides = OverridesParser.create().parse_overrides(config["hydra"]["overrides"]["task"])
     numbered = config["hydra"]["sweep"]["subdir"] == "${hydra.job.num}" and not config["hydra"]["sweeper"].get("params")
-    if numbered and not config.get("dry_run") and not any(isinstance(own.value(), Glob) for own in overrides):
-        swept = [own for own in overrides if own.is_sweep_override()]
-        choices = ([f"{own.get_key_element()}={value}" for value in own.sweep_string_iterator()] for own in swept)
+    if numbered and not config.get("dry_run") and not any(isinstance(override.value(), Glob) for override in overrides):
+        swept = [override for override in overrides if override.is_sweep_override()]
+        choices = (
+            [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+            for override in swept
+        )
         for number, chosen in enumerate(product(*choices)):
             yield Unfinished(sweep.parent.resolve() / str(number), "missing", " ".join(chosen))
 
