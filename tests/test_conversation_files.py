@@ -31,6 +31,7 @@ CHATS = [
     {"messages": [S, Q1, A1, Q2, A2, say("user", "Thanks"), say("assistant", "")]},
     {"messages": [Q1, A1, Q2, say("Assistant", text("A", "2"), weight=1, tool_calls=None)], "system": text("S")},
     {"conversations": shared(("human", "Q1"), ("gpt", "A1"), ("user", "Q2"), ("model", "A2")), "system": "S"},
+    {"messages": [say("system", None), Q1, A1, Q2, A2], "system": "S"},
     {"conversations": ["Q1", "A1", "Q2", "A2"], "System Prompt": "S"},
     {"conversation": [{"system": "S", "input": "Q1", "output": "A1"}, {"input": "Q2", "output": "A2"}]},
     {"prompt": [S, Q1, A1, Q2], "completion": [A2]},
@@ -96,7 +97,7 @@ def test_every_spelling_of_a_chat_is_the_same_example(read, row):
 
 
 @pytest.mark.parametrize("spell", [json.dumps, repr])
-@pytest.mark.parametrize("row", [CHATS[0], CHATS[4], CHATS[7], CHATS[11]])
+@pytest.mark.parametrize("row", [CHATS[0], CHATS[4], CHATS[8], CHATS[12]])
 def test_turns_in_a_csv_cell(read, row, spell):
     assert read(row, name="a.csv", spell=spell) == (CHAT,)
 
@@ -172,7 +173,7 @@ def test_what_retrieval_writes_reads_back(read):
         ({"messages": [Q1 | {"images": ["a.png"]}, A1]}, "a turn has 'images'"),
         ({"messages": [Q1, A1], "images": ["a.png"]}, "the row has 'images'"),
         ({"messages": [S, Q1]}, "no answer from the assistant"),
-        ({"messages": [say("Ada", "Q"), say("Bo", "A")]}, r"roles are \['ada', 'bo'\]"),
+        ({"messages": [say("Ada", "Q"), say("Bo", "A")]}, "the role 'Ada'"),
         ({"messages": [{"from": "human", "said": "Q"}, A1]}, "needs a role and content"),
         ({"messages": "Q"}, "must be a list of turns"),
         ({"messages": [Q1, A1 | {"tool_calls": [{}]}]}, "a tool call must be"),

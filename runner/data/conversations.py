@@ -8,8 +8,9 @@ from runner.data.columns import MEDIA, column_name
 from runner.errors import RunError
 from runner.records import Turn
 
+# Other roles are refused, because many chat templates leave out a turn whose role they do not know.
 ROLES = {
-    "system": "system",
+    **{role: role for role in ("system", "developer", "ipython", "environment")},
     **dict.fromkeys(("user", "human", "prompter", "input"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai", "bard", "bing", "output"), "assistant"),
     **dict.fromkeys(("function_call", "tool_call"), "call"),
@@ -77,11 +78,15 @@ def _turns(message: dict[str, Any]) -> Iterator[Turn]:
     fields = {key: value for key, value in message.items() if value not in (None, "", [], {})}
     if media := next((key for key in fields if key in MEDIA), None):
         raise RunError(f"a turn has '{media}', and only text can be unlearned")
-    role = column_name(as_text(_take(fields, ROLE_KEYS), "role"))
-    role = ROLES.get(role, role)
+    spelling = as_text(_take(fields, ROLE_KEYS), "role")
+    role = ROLES.get(column_name(spelling))
+    if not role:
+        raise RunError(f"a turn has the role {spelling[:30]!r}: use system, user, assistant or tool")
     content = _take(fields, CONTENT_KEYS)
-    if not role or (content is None and not message.keys() & CONTENT_KEYS and role not in ("assistant", "tool")):
-        raise RunError("every turn needs a role and content")
+    if not message.keys() & CONTENT_KEYS and role not in ("assistant", "tool"):
+        if role == "system" and not fields:  # a null system prompt is no system prompt
+            return
+        raise RunError(f"every turn needs a role and content, and a '{spelling}' turn has no content")
     thoughts = [as_text(_take(fields, REASONING_KEYS), "reasoning")]
     calls = _listed(unpacked(_take(fields, ("tool_calls", "function_call"))))
     if role == "call":
