@@ -258,3 +258,4 @@ class Checkpoint:
     trust_remote_code: bool = False
     tokenizer: Checkpoint | None = None  # where that is not with the weights
     edit: InstanceOf[WeightEdit] | None = None  # made as the weights load
+    base: Checkpoint | None = None  # what the adapter goes on, if `path` holds only a PEFT adapter

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from runner.lm.model import LanguageModel
 from runner.retrieval import index
 from runner.retrieval.retriever import Sketch
 from runner.retrieval.sketching import Sketcher
+from runner.train.adapter import add_adapter
 from tests import plain, tiny
+from tests.test_checkpoints import MIXTURES, build
 from tests.test_fast_path import random_rows
 
 
@@ -51,6 +54,31 @@ def test_batched_sketches_equal_one_at_a_time_autograd(architecture, rank, norma
             )
         torch.testing.assert_close(sketch, normalize(expected, dim=0), atol=1e-4, rtol=0)
     assert all(parameter.grad is None for parameter in sketcher._model.parameters())
+
+
+@pytest.mark.parametrize("rank", [2, 0], ids=["lora", "factored"])
+@pytest.mark.parametrize("kind", [*MIXTURES, "llava"])
+def test_sketches_reach_experts_and_leave_out_a_vision_tower(kind, rank):
+    model, rows = build(kind), random_rows()[4:8]
+    if rank:
+        add_adapter(LanguageModel(model, "cpu"), SimpleNamespace(lora_rank=rank, lora_alpha=None, seed=0), None)
+        for name, weight in model.named_parameters():
+            if "lora_B" in name:
+                torch.nn.init.normal_(weight, std=0.1)
+    sketcher = sketcher_of(model, 256)
+    sketches, weights = sketcher(rows), [probe.weight for probe in sketcher.probes]
+    names = {weight: name for name, weight in model.named_parameters()}
+    assert sum(".experts." in names[weight] for weight in weights) == (kind in MIXTURES) * (8 if rank else 4)
+
+    model.set_attn_implementation("eager")
+    model.requires_grad_()
+    for row, sketch in zip(rows, sketches, strict=True):
+        expected = torch.zeros(256)
+        gradients = torch.autograd.grad(plain.token_nll(model, row).mean(), weights)  # fails on an unused weight
+        for probe, gradient in zip(sketcher.probes, gradients, strict=True):
+            entries = (gradient if rank else probe.left.T @ gradient.flatten(0, -2) @ probe.right).flatten()
+            expected.index_add_(0, probe.bins, probe.signs * normalize(entries, dim=0))
+        torch.testing.assert_close(sketch, normalize(expected, dim=0), atol=1e-4, rtol=0)
 
 
 def test_bins_are_equal():

@@ -1,4 +1,4 @@
-"""Finds a model's decoder blocks and their output projections by shape, whatever the architecture calls them."""
+"""Finds a model's text part, blocks, projections and experts, whatever the architecture calls them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,43 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from runner.errors import RunError
+
+
+def is_multimodal(model: Any) -> bool:
+    return model.config.get_text_config() is not model.config
+
+
+def text_backbone(model: Any) -> Any:
+    """What turns tokens into the states that the head reads."""
+    return model.get_decoder() if is_multimodal(model) else model.base_model
+
+
+def text_modules(model: Any) -> dict[str, nn.Module]:
+    """Every module by name, but for those that only images or sound go through."""
+    parts = [model.get_decoder(), model.get_output_embeddings()] if is_multimodal(model) else [model]
+    members = {module for part in parts for module in part.modules()}
+    return {name: module for name, module in model.named_modules() if module in members}
+
+
+def linear_layers(model: Any) -> dict[str, nn.Module]:
+    """Those of the text part, without the head, and without routers that return their choice of experts."""
+    head = model.get_output_embeddings()
+    return {
+        name: module
+        for name, module in text_modules(model).items()
+        if isinstance(module, nn.Linear | Conv1D) and module is not head and "Router" not in type(module).__name__
+    }
+
+
+def expert_weights(model: Any) -> dict[str, nn.Parameter]:
+    """The parameters in which a mixture model stacks one matrix for each expert."""
+    return {
+        f"{name}.{leaf}": weight
+        for name, module in text_modules(model).items()
+        if "Experts" in type(module).__name__
+        for leaf, weight in module.named_parameters(recurse=False)
+        if len(getattr(weight, "ds_shape", weight.shape)) == 3  # a ZeRO-3 shard has lost its shape
+    }
 
 
 def block_list(model: Any) -> tuple[nn.Module, str]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from runner.lm.attention import PACKED, Layout, TreeLayout
+from runner.lm.blocks import is_multimodal, text_backbone
 from runner.lm.packing import pack
 from runner.records import Tokens
 
@@ -56,7 +57,7 @@ class LanguageModel(torch.nn.Module):
             width = max(len(row.inputs) for row in rows)
             padded = self.tensor([row.inputs + (0,) * (width - len(row.inputs)) for row in rows])
             mask = None if hidden is None else (padded != hidden).long()
-            run = self.model if head else self.model.base_model
+            run = self.model if head else text_backbone(self.model)
             states = run(input_ids=padded, attention_mask=mask, use_cache=False)[0].flatten(0, 1)
             index = [n * width + at for n, row in enumerate(rows) for at in range(len(row.prompt) - 1, len(row.inputs))]
         return states, self.tensor(index).to(states.device)
@@ -70,7 +71,7 @@ class LanguageModel(torch.nn.Module):
         return starts[:, None] + places.minimum(widths[:, None] - 1), places < lengths[:, None]
 
     def backbone(self, tokens: Tensor, positions: Tensor, layout: Layout) -> Tensor:
-        return self.model.base_model(
+        return text_backbone(self.model)(
             input_ids=tokens[None],
             position_ids=positions[None],
             attention_mask=torch.ones_like(tokens)[None],  # or transformers infers its own packing from the positions
@@ -105,7 +106,7 @@ class LanguageModel(torch.nn.Module):
         `forward` is the engine that wraps this module, where there is one.
         """
         layers = set(getattr(self.model.config.get_text_config(), "layer_types", None) or ())
-        eligible = self.model.is_backend_compatible() and layers <= ATTENTION_LAYERS
+        eligible = self._text_model.is_backend_compatible() and layers <= ATTENTION_LAYERS
         if not (eligible and self._packing_agrees(forward or self)):
             self._set_route(packed=False)
             log.info("%s cannot be packed, so it takes the slower padded route", type(self.model).__name__)
@@ -126,10 +127,15 @@ class LanguageModel(torch.nn.Module):
             self.autocast = autocast
         return bool(error.max() < (2e-3 if self.model.dtype == torch.float32 else 0.1))
 
+    @property
+    def _text_model(self) -> Any:
+        """A vision tower never runs here, so it need not support packing."""
+        return self.model.get_decoder() if is_multimodal(self.model) else self.model
+
     def _casting(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False)
 
     def _set_route(self, packed: bool) -> None:
         if packed != self.packed:
             self.packed = packed
-            self.model.set_attn_implementation(PACKED if packed else "eager")
+            self._text_model.set_attn_implementation(PACKED if packed else "eager")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
-from runner.lm.load import DTYPES, load_config, load_weights
+from runner.lm.load import DTYPES, load_weights
 from runner.lm.model import LanguageModel
+from runner.lm.outline import outline
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group, Item, Result
 from runner.records import Checkpoint, Precision
@@ -30,7 +30,8 @@ def share_model(
     if group.device.type == "cuda":
         budget = int(torch.cuda.get_device_properties(group.device).total_memory * WEIGHT_SHARE)
         available = torch.cuda.device_count()
-        span = min(math.ceil(_parameter_count(checkpoint) * DTYPES[precision].itemsize / budget), available)
+        size = outline(checkpoint).model.num_parameters() * DTYPES[precision].itemsize
+        span = min(math.ceil(size / budget), available)
         if span > 1:
             # The last copy on a node also takes the GPUs that are too few for another.
             end = group.local_rank + span if group.local_rank + 2 * span <= available else available
@@ -49,11 +50,3 @@ def replica_ranks(engine: Engine, span: int, gpus: int) -> list[int]:
     """The ranks that hold a copy of a model that needs `span` of a node's `gpus`."""
     firsts = [local for local in range(0, engine.ranks, span) if local + span <= gpus]
     return [node * engine.ranks + local for node in range(engine.nodes) for local in firsts]
-
-
-def _parameter_count(checkpoint: Checkpoint) -> int:
-    with torch.device("meta"):
-        shell = AutoModelForCausalLM.from_config(
-            load_config(checkpoint), trust_remote_code=checkpoint.trust_remote_code
-        )
-    return shell.num_parameters()

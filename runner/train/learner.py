@@ -4,23 +4,25 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
-lazy from peft import LoraConfig, PeftModel, get_peft_model
+lazy from peft import PeftModel
 
 from runner.errors import RunError
+from runner.lm.blocks import text_modules
 from runner.lm.load import load_weights
 from runner.lm.model import LanguageModel
+from runner.lm.saving import save_model
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.records import Tokens
 from runner.train.backend import Backend, TorchBackend
 from runner.train.steered import SteeredModel
 from runner.train.training import Training
+lazy from runner.train.adapter import add_adapter
 lazy from runner.train.zero import ZeroBackend
 
 
@@ -36,7 +38,7 @@ class Learner:
             self._target.choose_route(self._reference)
 
         self.model = self._load_steered() if job.block_terms else self._load()
-        self._adapted = self._add_adapter() if job.recipe.lora_rank else None
+        self._adapted = add_adapter(self.model, job.recipe, job.start.revision) if job.recipe.lora_rank else None
         if isinstance(self.model, SteeredModel):
             if self._adapted is None:
                 self.model.train_in_full(self.backend.whole)
@@ -76,7 +78,7 @@ class Learner:
         if self._adapted is None:
             weights = self._gather(self.model.model)
             if self._group.leader:
-                self.model.model.save_pretrained(folder, state_dict=weights)
+                save_model(weights, self.model.model.config, self._job.start, folder)
             return
 
         weights = self._gather(self._adapted, only_trained=True)
@@ -84,7 +86,7 @@ class Learner:
             self._adapted.save_pretrained(folder / "adapter", state_dict=weights, save_embedding_layers=False)
             base = load_weights(self._job.start, torch.float32)
             merged = PeftModel.from_pretrained(base, folder / "adapter", torch_device="cpu").merge_and_unload()
-            merged.save_pretrained(folder)
+            save_model(merged.state_dict(), merged.config, self._job.start, folder)
 
     def _gather(self, model: torch.nn.Module, only_trained: bool = False) -> dict[str, Tensor]:
         """The state on rank 0's CPU, fetched a tensor at a time. Tied weights stay one tensor."""
@@ -107,25 +109,18 @@ class Learner:
         return ZeroBackend(self._job.recipe, self._group.device, engine)
 
     def _load(self) -> LanguageModel:
-        return LanguageModel(self.backend.load(self._job.start), self._group.device, self._job.precision == "bf16")
+        # DeepSpeed would apply weight decay to a vision tower, though no gradient reaches it.
+        model = self.backend.load(self._job.start)
+        for module in set(model.modules()) - set(text_modules(model).values()):
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+        return LanguageModel(model, self._group.device, self._job.precision == "bf16")
 
     def _load_steered(self) -> SteeredModel:
         model = self.backend.load(self._job.start)
         trained = self._job.trained_blocks(model.config.get_text_config().num_hidden_layers)
         assert trained is not None
         return SteeredModel(model, self._group.device, self._job.precision == "bf16", trained)
-
-    def _add_adapter(self) -> Any:
-        recipe, model = self._job.recipe, self.model
-        chosen = model.down_projections if isinstance(model, SteeredModel) else ()
-        config = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=recipe.lora_rank,
-            lora_alpha=recipe.lora_alpha or 2 * recipe.lora_rank,
-            target_modules=[name for name, layer in model.model.named_modules() if layer in chosen] or "all-linear",
-        )
-        torch.manual_seed(recipe.seed)  # adapters are drawn on the CPU, so they are the same on any hardware
-        return get_peft_model(self.model.model, config, revision=self._job.start.revision)
 
 
 def _recompute_blocks(model: torch.nn.Module) -> None:
