@@ -48,7 +48,8 @@ MULTIMODAL = {
 }
 MIXTURES = {
     "mixtral": {"num_local_experts": 3},
-    "qwen2_moe": {"num_experts": 3, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16},
+    "qwen2_moe": {"num_experts": 3, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16}
+    | {"num_hidden_layers": 3, "mlp_only_layers": [0]},
     "gpt_oss": {"num_local_experts": 3},
     "llama4_text": {"num_local_experts": 3, "intermediate_size_mlp": 48},
 }
@@ -59,7 +60,7 @@ def build(kind):
     if kind in MULTIMODAL:
         config, loader = hf.AutoConfig.for_model(kind, **MULTIMODAL[kind]), hf.AutoModelForImageTextToText
     elif kind in MIXTURES:
-        config = hf.AutoConfig.for_model(kind, **TEXT, **MIXTURES[kind], num_experts_per_tok=2)
+        config = hf.AutoConfig.for_model(kind, **TEXT | MIXTURES[kind], num_experts_per_tok=2)
         loader = hf.AutoModelForCausalLM
     else:
         return tiny.model(kind)
@@ -186,7 +187,7 @@ def replaced_by(kind, **settings):
         (lambda folder: (folder / "model.safetensors").rename(folder / "model.gguf"), "has no weights"),
         (
             rewritten(lambda old: {name: old[name] for name in old if "up_proj" not in name}),
-            "up_proj.weight is missing",
+            "up_proj.* is missing",
         ),
         (rewritten(lambda old: {name: old[name].to(torch.int8) for name in old}), "quantised .*int8"),
         (configured(quantization_config={"quant_method": "gptq", "bits": 4}), r"quantised \(gptq\).*made from"),
@@ -312,11 +313,11 @@ def test_an_adapter_and_its_base_on_the_hub(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", MULTIMODAL)
-def test_a_multimodal_model_is_packed(tmp_path, kind):
+def test_a_multimodal_model_is_scored_by_its_text_part(tmp_path, kind):
     right = build(kind)
     model = LanguageModel(load_weights(resolve(saved(tmp_path, right)), torch.float32), torch.device("cpu"))
     model.choose_route()
-    assert model.packed
+    assert model.packed or kind == "qwen3_5"  # which does not take a custom attention
     logits = model([Tokens((5, 17, 230), (41, 9, 77))])
     torch.testing.assert_close(logits, right(input_ids=IDS).logits[0, 2:5], atol=2e-4, rtol=0)
 

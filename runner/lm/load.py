@@ -86,7 +86,7 @@ def load_weights(checkpoint: Checkpoint, dtype: torch.dtype, **placement: Any) -
         model = _load_whole(found, base, dtype, **placement)
     else:
         model, report = type(merged).from_pretrained(
-            None, config=merged.config, state_dict=merged.state_dict(), dtype=dtype, **LOADING, **placement
+            None, config=merged.config, state_dict=dict(merged.state_dict()), dtype=dtype, **LOADING, **placement
         )
         check_fit(report, checkpoint.path)
         model.name_or_path = model.config.name_or_path = checkpoint.path

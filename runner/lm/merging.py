@@ -53,7 +53,7 @@ def _merge(model: Any, adapter: hub.Repository, tensors: dict[str, Tensor]) -> N
 
 def _load_strictly(adapted: Any, tensors: dict[str, Tensor]) -> None:
     """PEFT would skip what does not fit, and leave a model that is only partly adapted."""
-    report = set_peft_model_state_dict(adapted, tensors)
+    report: Any = set_peft_model_state_dict(adapted, tensors)
     parameters, missing = dict(adapted.named_parameters(remove_duplicate=False)), set(report.missing_keys)
     loaded = {parameter for name, parameter in parameters.items() if name not in missing}
     for name, parameter in parameters.items():

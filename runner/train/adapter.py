@@ -7,8 +7,8 @@ from peft import LoraConfig, get_peft_model
 
 from runner.lm.blocks import expert_weights, linear_layers
 from runner.lm.model import LanguageModel
-from runner.train.training import Recipe
 from runner.train.steered import SteeredModel
+from runner.train.training import Recipe
 
 
 def add_adapter(model: LanguageModel, recipe: Recipe, revision: str | None) -> Any:
@@ -24,4 +24,7 @@ def add_adapter(model: LanguageModel, recipe: Recipe, revision: str | None) -> A
         target_parameters=experts or None,
     )
     torch.manual_seed(recipe.seed)  # adapters are drawn on the CPU, so they are the same on any hardware
-    return get_peft_model(model.model, config, revision=revision)
+    adapted = get_peft_model(model.model, config, revision=revision)
+    # PEFT shortens the names to "up_proj" and the like, which on loading it would take to mean the experts too.
+    adapted.active_peft_config.target_modules = set(layers)
+    return adapted
