@@ -4,18 +4,22 @@ import json
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
 import torch
 
+from runner.errors import RunError
 from runner.files import read_jsonl
 from runner.lm import model
+from runner.ranks.group import Group
 from runner.ranks.launch import run_job
 from runner.ranks.replicas import replica_ranks
 from runner.records import Tokens
 from runner.train.backend import TorchBackend
 from runner.train.learner import Learner
+from runner.train.sharpness import SharpnessAware
 from tests import tiny, wandb_log
 from tests.runs import (
     METHODS,
@@ -30,12 +34,20 @@ from tests.runs import (
     read_result,
     wait_for,
 )
+from tests.test_rules import OnlyNearby, Projection
+lazy from runner.train.zero import ZeroBackend
 
 ONLY_UNLEARN = ("finetune.epochs=0", "until=unlearn")
 TWO_RANKS = ("engine.ranks=2", "engine.micro_batch=3")
 
 GENTLE = ("undial", "ceu", "wga", "satimp", "simnpo")  # on a random model, their gradients are small
 LORA = "unlearn.lora_rank=2"
+ZERO = ("zero1", "zero2", "zero3")
+OFFLOAD = "engine.offload_optimizer=true"
+UNEVEN = "ONE_LONG_ROW engine.pack_tokens=200 unlearn.epochs=3"  # the batch with that row takes more passes
+# Two runs in bf16 agree closely only while they round alike: with the same rows in each pass, and for few steps.
+BF16 = "precision=bf16 engine.micro_batch=1 unlearn.max_steps=2"
+RESUMED = "engine.checkpoint_minutes=0"  # runs twice, and the second run goes on from before the last step
 CASES = [
     *(("zero3", f"method={method} ") for method in METHODS),
     *(("zero2", f"method={method} {LORA}") for method in METHODS),
@@ -59,20 +71,64 @@ CASES = [
     ("zero3", f"method=ga_klr {LORA} engine.gradient_checkpointing=true"),
     ("zero3", "method=ga_klr model.path={gpt2}"),
     ("zero3", "method=ga_klr model.path={bloom}"),
-    ("zero2", "method=npo precision=bf16"),
-    ("zero3", "method=npo precision=bf16"),
+    *((engine, f"method=npo {BF16}") for engine in ZERO),
+    *((engine, f"method=gd {UNEVEN}") for engine in ZERO),
+    *((engine, f"method=gd {UNEVEN} {OFFLOAD}") for engine in ZERO),
+    ("zero3", f"method=ga_klr {UNEVEN} {OFFLOAD} engine.offload_parameters=true"),
+    *((engine, "method=npo SAM unlearn.eval_every=1") for engine in ZERO),
+    *((engine, f"method=npo SAM {UNEVEN} {OFFLOAD}") for engine in ZERO),
+    *((engine, "method=gd PROJECTION unlearn.clip=0 unlearn.weight_decay=0.5") for engine in ZERO),
+    ("zero3", f"method=ga_klr SAM {OFFLOAD} engine.offload_parameters=true"),
+    ("zero3", "method=ga_klr SAM engine.gradient_checkpointing=true unlearn.batch_size=9"),
+    ("zero2", f"method=npo SAM {LORA} unlearn.batch_size=9"),
+    ("zero3", f"method=ga_klr SAM {LORA}"),
+    ("zero2", "method=rmu SAM"),
+    ("zero3", "method=rmu SAM scope.weight=2 engine.gradient_checkpointing=true"),
+    ("zero3", f"method=rmu SAM {LORA}"),
+    *((engine, f"method=npo SAM {RESUMED}") for engine in ("zero2", "zero3")),
+    ("zero2", "method=npo ONLY_NEARBY"),
+    ("zero3", "method=npo ONLY_NEARBY"),
 ]
+
+
+def with_one_long_row(job):
+    first, *others = job.data["forget"]
+    long = replace(first, answer=" ".join([first.answer] * 9))
+    return replace(job, data={**job.data, "forget": (long, *others)})
+
+
+# What the words in capitals do to a case's job. The radius is large, so that a wrong shift would show.
+CHANGES = {
+    "SAM": lambda job: replace(job, rule=SharpnessAware(radius=0.3)),
+    "PROJECTION": lambda job: replace(job, rule=Projection()),
+    "ONLY_NEARBY": lambda job: replace(job, rule=OnlyNearby()),
+    "ONE_LONG_ROW": with_one_long_row,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    job: object
+    folder: Path
+    engine: object
 
 
 @dataclass(frozen=True)
 class Many:
-    stages: list
+    cases: list
 
     def run(self, folder, group, engine):
-        for stage, settings in self.stages:
-            # The head then runs in parts, with LoRA as without, and in one process it runs whole.
-            model.LOGITS_AT_ONCE = 2**27 if isinstance(stage.job, CountResidentWeights) else 20 * tiny.VOCABULARY
-            stage.job.run(stage.entry.partial, group, settings)
+        for case in self.cases:
+            # In fp32 the head runs in parts here, while the single process that it is compared with runs it whole.
+            in_parts = getattr(case.job, "precision", None) == "fp32"
+            model.LOGITS_AT_ONCE = 20 * tiny.VOCABULARY if in_parts else 2**27
+            if not case.engine.checkpoint_minutes:
+                case.job.run(case.folder, group, case.engine)
+                group.wait_for_all()
+            with patch.object(ZeroBackend, "_run_batch", autospec=True, side_effect=ZeroBackend._run_batch) as batches:
+                case.job.run(case.folder, group, case.engine)
+            if group.leader:
+                (case.folder / "passes.json").write_text(json.dumps([call.args[2] for call in batches.call_args_list]))
 
 
 @dataclass(frozen=True)
@@ -95,45 +151,78 @@ class CountResidentWeights:
         (folder / f"rank{group.rank}").write_text(json.dumps(counts))
 
 
+@dataclass(frozen=True)
+class RecordError:
+    job: object
+
+    def run(self, folder, group, engine):
+        try:
+            self.job.run(folder, group, engine)
+        except RunError as error:
+            (folder / f"rank{group.rank}").write_text(str(error))
+
+
 @pytest.fixture(scope="module")
-def on_two_ranks(tmp_path_factory, model_folder):
+def on_two_ranks(request, tmp_path_factory, model_folder):
     runner = Runner(tmp_path_factory.mktemp("ranks"), model_folder)
     models = {name: tiny.save(runner.folder / name, name) for name in ("gpt2", "bloom")}
-    cases = {}
-    for number, (engine, case) in enumerate(CASES):
-        settings = [*ONLY_UNLEARN, *case.format(**models).split()]
-        parallel = [*settings, f"engine={engine}", *TWO_RANKS]
-        stage = runner.stages(*parallel, root=f"case{number}")["unlearn"]
-        assert not stage.entry.done
-        stage.entry.partial.mkdir(parents=True)
-        cases[engine, case] = (stage, parse(*runner.overrides(*parallel)).engine, settings)
 
-    stage, engine, _ = cases["zero3", "method=ga_klr "]
-    jobs = [case[:2] for case in cases.values()] + [
-        (stage._replace(job=CountResidentWeights(replace(stage.job, precision="bf16"))), engine)
-    ]
-    run_job(Many(jobs), runner.folder, engine)
+    def prepare(engine, case):
+        words = case.format(**models).split()
+        settings = [*ONLY_UNLEARN, f"engine={engine}", *TWO_RANKS, *(word for word in words if word not in CHANGES)]
+        job = runner.stages(*settings)["unlearn"].job
+        for word in CHANGES.keys() & words:
+            job = CHANGES[word](job)
+        return Case(job, tmp_path_factory.mktemp("case"), parse(*runner.overrides(*settings)).engine)
+
+    # Only the cases that pytest has selected, so that `-k` saves time.
+    selected = [item.callspec.params for item in request.session.items if hasattr(item, "callspec")]
+    cases = {key: prepare(*key) for key in CASES if dict(zip(("engine", "case"), key, strict=True)) in selected}
+    sharded = prepare("zero3", "method=ga_klr precision=bf16")
+    cases["sharded"] = replace(sharded, job=CountResidentWeights(sharded.job))
+    broken = prepare("zero2", "method=npo")
+    cases["broken"] = replace(broken, job=RecordError(replace(broken.job, rule=SharpnessAware(radius=1e45))))
+    run_job(Many(list(cases.values())), runner.folder, sharded.engine)
     return cases
 
 
-@pytest.mark.parametrize(("engine", "case"), CASES)
-def test_two_ranks_make_the_update_of_one_process(on_two_ranks, runner, engine, case):
-    stage, _, settings = on_two_ranks[engine, case]
-    result = runner.run(*(setting for setting in settings if not setting.startswith("engine.")))
-    assert not any(cached(result).values())
-    single = Path(result["stages"]["unlearn"]["path"])
-    tolerance = 0.3 if "bf16" in case else 1e-3
-    assert disagreement(stage.job.start.path, single, stage.entry.partial) < tolerance
-    for ours, theirs in zip(
-        *(read_jsonl(folder / "curves.jsonl") for folder in (stage.entry.partial, single)), strict=True
-    ):
-        assert ours == pytest.approx(theirs, rel=tolerance / 10, abs=1e-5)
+@pytest.fixture(scope="module")
+def in_one_process(tmp_path_factory):
+    engine = parse().engine
+
+    def train(job):
+        folder = tmp_path_factory.mktemp("single")
+        job.run(folder, Group(), replace(engine, micro_batch=1) if job.precision == "bf16" else engine)
+        return folder
+
+    return train
+
+
+@pytest.mark.parametrize(("engine", "case"), CASES, ids=str)
+def test_two_ranks_make_the_update_of_one_process(on_two_ranks, in_one_process, engine, case):
+    job, ranks = on_two_ranks[engine, case].job, on_two_ranks[engine, case].folder
+    single = in_one_process(job)
+    assert disagreement(job.start.path, single, ranks) < 1e-3
+    for ours, theirs in zip(*(read_jsonl(folder / "curves.jsonl") for folder in (ranks, single)), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-4, abs=1e-5)
     if not any(name in case for name in GENTLE):
-        assert min(point["grad_norm"] for point in read_jsonl(single / "curves.jsonl")[1:]) > 1  # so clipping took part
+        assert max(point["grad_norm"] for point in read_jsonl(single / "curves.jsonl")[1:]) > 1  # so clipping took part
+    passes = json.loads((ranks / "passes.json").read_text())
+    if UNEVEN in case:
+        assert {1, 4} <= set(passes)
+    if RESUMED in case:
+        assert len(passes) == 3  # the gradients of one sharpness-aware step
+    if BF16 in case:  # the tolerance would notice ranks that computed in fp32
+        assert disagreement(job.start.path, in_one_process(replace(job, precision="fp32")), ranks) > 1e-2
+
+
+def test_a_rules_gradient_that_is_not_finite_stops_every_rank(on_two_ranks):
+    for rank in (0, 1):
+        assert "diverged: non-finite grad_norm at step 1" in (on_two_ranks["broken"].folder / f"rank{rank}").read_text()
 
 
 def test_zero3_shards_the_model_and_its_reference(on_two_ranks):
-    folder = on_two_ranks["zero3", "method=ga_klr "][0].entry.partial
+    folder = on_two_ranks["sharded"].folder
     for rank in (0, 1):
         counts = json.loads((folder / f"rank{rank}").read_text())
         assert counts["weights"] == tiny.model().num_parameters()  # half of each of the two

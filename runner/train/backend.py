@@ -1,6 +1,6 @@
 """What the loop needs from an engine, and the engine that is plain torch in one process."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
@@ -28,6 +28,19 @@ class Backend(Protocol):
     def step(self, losses: Iterable[Tensor], passes: int, learning_rate: float) -> float:
         """One update from the sum of all ranks' losses. Returns the gradient norm before clipping."""
 
+    @property
+    def weight_shards(self) -> Sequence[Tensor]:
+        """This rank's part of the fp32 trainable weights. No value is on two ranks."""
+
+    def gradient(self, losses: Iterable[Tensor], passes: int) -> list[Tensor]:
+        """The gradient of the sum of all ranks' losses, for each of `weight_shards`. It changes no weight."""
+
+    def step_along(self, gradient: Sequence[Tensor], learning_rate: float) -> None:
+        """One update from this gradient, which is not clipped."""
+
+    def publish_weights(self) -> None:
+        """Makes the model on every rank use what was written into `weight_shards`."""
+
     def whole(self, parameter: Parameter) -> AbstractContextManager[Any]:
         """While this is held on every rank, the parameter has all of its values."""
 
@@ -46,6 +59,11 @@ def adamw(model: torch.nn.Module, recipe: Recipe) -> torch.optim.AdamW:
     return torch.optim.AdamW(
         [{"params": members, "weight_decay": decay} for decay, members in groups.items()], lr=recipe.lr, fused=True
     )
+
+
+def set_learning_rate(optimizer: torch.optim.Optimizer, learning_rate: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate
 
 
 class TorchBackend:
@@ -69,11 +87,27 @@ class TorchBackend:
         norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         if 0 < self._recipe.clip < norm:
             torch.nn.utils.clip_grads_with_norm_(self._parameters, self._recipe.clip, norm)
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._update(learning_rate)
         return norm.item()
+
+    @property
+    def weight_shards(self) -> Sequence[Tensor]:
+        return self._parameters
+
+    def gradient(self, losses: Iterable[Tensor], passes: int) -> list[Tensor]:
+        for loss in losses:
+            loss.backward()
+        gradient = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
+        self._optimizer.zero_grad()
+        return gradient
+
+    def step_along(self, gradient: Sequence[Tensor], learning_rate: float) -> None:
+        for parameter, values in zip(self._parameters, gradient, strict=True):
+            parameter.grad = values
+        self._update(learning_rate)
+
+    def publish_weights(self) -> None:
+        """In one process, the shards are the model's parameters themselves."""
 
     def whole(self, parameter: Parameter) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -88,3 +122,8 @@ class TorchBackend:
         for parameter, saved in zip(self._parameters, state["weights"], strict=True):
             parameter.copy_(saved)
         self._optimizer.load_state_dict(state["optimizer"])
+
+    def _update(self, learning_rate: float) -> None:
+        set_learning_rate(self._optimizer, learning_rate)
+        self._optimizer.step()
+        self._optimizer.zero_grad()

@@ -8,27 +8,27 @@ from functools import reduce
 from itertools import islice
 from pathlib import Path
 
-import torch
-
 from runner.errors import RunError
 from runner.files import write_jsonl
 from runner.lm.load import load_encoder, save_tokenizer
-from runner.losses.term import Draw
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.store import RESUME
 from runner.train.learner import Learner
 from runner.train.objective import Objective
 from runner.train.resume import Snapshots
+from runner.train.step import BatchStep
 from runner.train.training import CURVES, Training
 
 
 def train(job: Training, folder: Path, group: Group, engine: Engine) -> None:
+    job.rule.check(job.terms.keys())
     encode = load_encoder(job.start)
     job = job.in_windows(encode)
     learner = Learner(job, group, engine)
     objective = Objective(job, learner, encode, group, engine)
-    before, kept = learner.checksums(), folder / RESUME / "kept"
+    before = learner.checksums()
+    kept = folder / RESUME / "kept"  # the latest weights that still had `least_share` of the validation score
 
     def record(point: dict[str, float]) -> None:
         curves.append(point | _watch(job, len(curves), objective))
@@ -44,11 +44,12 @@ def train(job: Training, folder: Path, group: Group, engine: Engine) -> None:
         write_jsonl(folder / CURVES, curves)
     if not curves:
         record({"step": 0})
+    # A term's weight can change from step to step, so a resumed run replays those changes from its curves.
     weights = reduce(job.weights_after, curves[1:], {name: term.weight for name, term in job.terms.items()})
 
     with group.progress(job.label, job.steps, "step", initial=len(curves) - 1) as progress:
         for step, batch in islice(enumerate(job.batches(), start=1), len(curves) - 1, None):
-            record(_step(job, step, batch, weights, learner, objective, group))
+            record(_update(job, step, weights, BatchStep(batch, weights, objective, learner.backend, group)))
             weights = job.weights_after(weights, curves[-1])
             progress.set_postfix(loss=curves[-1]["loss"], refresh=False)
             progress.update()
@@ -68,19 +69,11 @@ def train(job: Training, folder: Path, group: Group, engine: Engine) -> None:
         save_tokenizer(job.start, folder)
 
 
-def _step(
-    job: Training,
-    step: int,
-    batch: list[Draw],
-    weights: Mapping[str, float],
-    learner: Learner,
-    objective: Objective,
-    group: Group,
-) -> dict[str, float]:
+def _update(job: Training, step: int, weights: Mapping[str, float], batch_step: BatchStep) -> dict[str, float]:
+    """Takes the step, and returns its point of the curves."""
     rate = job.learning_rate(step)
-    shares = torch.zeros(len(job.terms), device=group.device)
-    norm = learner.backend.step(objective.losses(batch, weights, shares), objective.passes(batch), rate)
-    values = dict(zip(job.terms, group.sum(shares).tolist(), strict=True))
+    norm = batch_step.take(job.rule, rate, job.recipe.clip)
+    values = batch_step.values()
     point = {f"loss_{name}": value for name, value in values.items()}
     point |= {f"weight_{name}": weights[name] for name, term in job.terms.items() if weights[name] != term.weight}
     point |= {"loss": sum(weights[name] * value for name, value in values.items()), "grad_norm": norm}

@@ -1,10 +1,10 @@
 """The weighted sum of a job's loss terms, with a gradient that is the same however a batch is cut.
 
-Under ZeRO-3 every rank must run the same passes. A rank with nothing to do runs a stand-in row.
+Under ZeRO-3 every rank must run the same passes. A rank with no rows left runs a spare one, with weight 0.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from statistics import fmean, median
@@ -22,14 +22,14 @@ from runner.records import Example, Tokens
 from runner.train.learner import Learner
 from runner.train.training import Training
 
-NORM_ROWS = 32
+NORM_ROWS = 32  # how many rows measure the typical length of an activation
 
 
 class Objective:
     def __init__(self, job: Training, learner: Learner, encode: Encoder, group: Group, engine: Engine) -> None:
         self._terms, self._learner, self._encode, self._group = dict(job.terms), learner, encode, group
         self._engine = engine
-        # The learner is still the target here, so these numbers stand in for a second model.
+        # Nothing is trained yet, so the learner can give the target's losses, and no second model is needed for them.
         fixed = [term for term in job.terms.values() if term.reference == "nll"]
         rows = list(dict.fromkeys(row for term in fixed for batch in job.batches() for row in self._rows(term, batch)))
         self._target_nll = dict(zip(rows, self._nll(rows), strict=True))
@@ -43,23 +43,26 @@ class Objective:
         rows = [self._encode(example) for example in examples]
         return fmean(math.exp(-nll / len(row.answer)) for nll, row in zip(self._nll(rows), rows, strict=True))
 
-    def passes(self, batch: Sequence[Draw]) -> int:
-        """How many micro-batches each rank runs for this global batch."""
-        size = self._micro_batch([row for term in self._terms.values() for row in self._rows(term, batch)])
+    def passes(self, batch: Sequence[Draw], names: Iterable[str]) -> int:
+        """How many micro-batches each rank runs for these terms on this global batch."""
+        size = self._micro_batch([row for name in names for row in self._rows(self._terms[name], batch)])
         return math.ceil(len(batch) / (self._group.size * size))
 
     def losses(self, batch: Sequence[Draw], weights: Mapping[str, float], values: Tensor) -> Iterator[Tensor]:
-        """This rank's share of the loss, a micro-batch at a time. Adds each term's share to `values`."""
-        rows = {name: self._rows(term, batch) for name, term in self._terms.items()}
-        counts = [max(1, term.count(len(batch), _lengths(rows[name]))) for name, term in self._terms.items()]
+        """This rank's share of the weighted sum of the terms in `weights`, a micro-batch at a time.
+
+        Adds each term's unweighted share to its place in `values`.
+        """
+        rows = {name: self._rows(self._terms[name], batch) for name in weights}
+        counts = [max(1, self._terms[name].count(len(batch), _lengths(rows[name]))) for name in weights]
         size = self._micro_batch(list(chain(*rows.values())))
-        parts = {name: self._head_parts(own, size * len(own) // len(batch)) for name, own in rows.items()}
+        parts = {name: self._head_parts(rows[name], size * len(rows[name]) // len(batch)) for name in weights}
         mine = batch[self._group.rank :: self._group.size]
-        for step in range(self.passes(batch)):
+        for step in range(self.passes(batch, weights)):
             if draws := mine[step * size : (step + 1) * size]:
                 shares = self._sums(draws, parts) / values.new_tensor(counts)
                 values += shares.detach()
-                yield (shares * values.new_tensor([weights[name] for name in self._terms])).sum()
+                yield (shares * values.new_tensor(list(weights.values()))).sum()
             elif self._learner.lockstep:
                 yield self._sums(batch[:1], parts).sum() * 0
 
@@ -79,7 +82,7 @@ class Objective:
     def _norms(self, rows: Sequence[Tokens]) -> list[float]:
         """Medians, because a row's first token has a far longer activation than the rest."""
         norms = self._learner.run(rows, block_of=1)[0].norm(dim=-1)
-        return [own.median().item() for own in norms.split(_lengths(rows))]
+        return [row_norms.median().item() for row_norms in norms.split(_lengths(rows))]
 
     @torch.no_grad()
     def _per_row(self, rows: Sequence[Tokens], measure: Callable[[Sequence[Tokens]], list[float]]) -> list[float]:
@@ -93,26 +96,34 @@ class Objective:
         return self._group.share(rows, work)
 
     def _head_parts(self, rows: Sequence[Tokens], at_once: int) -> int:
-        """Enough for the longest micro-batch that these rows can give, so that all ranks take the same number."""
+        """Into how many parts a micro-batch's logits are cut.
+
+        It is enough for the longest `at_once` of these rows, so that all ranks run the head equally often.
+        """
         return self._learner.model.head_parts(sum(sorted(_lengths(rows))[-at_once:]))
 
     def _sums(self, draws: Sequence[Draw], parts: Mapping[str, int]) -> Tensor:
-        sums = {name: self._block_sum(term, draws) for name, term in self._terms.items() if isinstance(term, BlockTerm)}
-        terms = {name: term for name, term in self._terms.items() if name not in sums}
+        """The loss of each term in `parts`, summed over these draws. The terms that read logits share one pass."""
+        chosen = {name: self._terms[name] for name in parts}
+        sums = {name: self._block_sum(term, draws) for name, term in chosen.items() if isinstance(term, BlockTerm)}
+        terms = {name: term for name, term in chosen.items() if name not in sums}
         rows = {name: self._rows(term, draws) for name, term in terms.items()}
         targets = {
             name: self._learner.target_states(rows[name]) for name in terms if terms[name].reference == "log_probs"
         }
 
         def read(states: Tensor) -> Tensor:
-            own = dict(zip(terms, states.split([sum(_lengths(each)) for each in rows.values()]), strict=True))
+            split = dict(zip(terms, states.split([sum(_lengths(each)) for each in rows.values()]), strict=True))
             return torch.stack(
-                [self._sum(term, rows[name], own[name], targets.get(name), parts[name]) for name, term in terms.items()]
+                [
+                    self._sum(term, rows[name], split[name], targets.get(name), parts[name])
+                    for name, term in terms.items()
+                ]
             )
 
         if terms:
             sums |= zip(terms, self._learner.run(list(chain(*rows.values())), read=read), strict=True)
-        return torch.stack([sums[name] for name in self._terms])
+        return torch.stack([sums[name] for name in chosen])
 
     def _sum(self, term: Term, rows: Sequence[Tokens], states: Tensor, target: Tensor | None, parts: int) -> Tensor:
         tensor = self._learner.model.tensor
@@ -143,4 +154,4 @@ def _lengths(rows: Sequence[Tokens]) -> list[int]:
 
 
 def _per_answer(values: Tensor, rows: Sequence[Tokens]) -> Tensor:
-    return torch.stack([own.sum() for own in values.split(_lengths(rows))])
+    return torch.stack([answer.sum() for answer in values.split(_lengths(rows))])

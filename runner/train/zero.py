@@ -2,9 +2,13 @@
 
 DeepSpeed sees an fp32 model at either precision. Its own bf16 mode would round the target's
 weights and rotary tables before the first step, so bf16 is autocast inside the model instead.
+
+DeepSpeed has no public way to read a gradient without applying it, or to apply one that was computed elsewhere.
+Update rules need both, so the methods from `weight_shards` to `publish_weights` use its optimizer's internals.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -19,7 +23,7 @@ from runner.lm.load import load_weights
 from runner.lm.model import Forward, LanguageModel
 from runner.ranks.engine import Engine
 from runner.records import Checkpoint
-from runner.train.backend import adamw
+from runner.train.backend import adamw, set_learning_rate
 from runner.train.training import Recipe
 
 
@@ -49,17 +53,57 @@ class ZeroBackend:
         return self._engine
 
     def step(self, losses: Iterable[Tensor], passes: int, learning_rate: float) -> float:
-        for group in self._engine.optimizer.param_groups:
-            group["lr"] = learning_rate
-        self._engine.set_gradient_accumulation_boundary(passes == 1)
-        for done, loss in enumerate(losses, start=1):
-            # DeepSpeed averages over ranks, but the losses are shares of a sum.
-            self._engine.backward(loss * self._settings.size)
-            self._engine.step()
-            self._engine.set_gradient_accumulation_boundary(done + 1 == passes)
+        set_learning_rate(self._engine.optimizer, learning_rate)
+        self._run_batch(losses, passes)
         norm = self._engine.get_global_grad_norm()
         # DeepSpeed skips a step whose gradient is not finite, and reports a norm of -1 or none.
-        return float("nan") if not self._engine.was_step_applied() or norm < 0 else float(norm)
+        return math.nan if not self._engine.was_step_applied() or norm < 0 else float(norm)
+
+    @property
+    def weight_shards(self) -> Sequence[Tensor]:
+        zero = self._engine.optimizer
+        if self._settings.zero_stage == 3:
+            return zero.fp32_partitioned_groups_flat
+        return zero.single_partition_of_fp32_groups
+
+    def gradient(self, losses: Iterable[Tensor], passes: int) -> list[Tensor]:
+        """Runs an ordinary step without clipping, in which each shard's gradient is copied and not applied.
+
+        DeepSpeed thus sums the gradient over passes and ranks, and clears its buffers, as it always does.
+        """
+        zero, shards = self._engine.optimizer, self.weight_shards
+        copies: dict[int, Tensor] = {}
+
+        def copy_gradient(index: int) -> None:
+            gradient = shards[index].grad
+            assert gradient is not None
+            copies[index] = gradient.clone()
+
+        zero._optimizer_step, zero.clip_grad = copy_gradient, 0.0
+        self._run_batch(losses, passes)
+        del zero._optimizer_step  # uncovers the class's method again
+        zero.clip_grad = self._recipe.clip
+        if not self._engine.was_step_applied():  # the gradient is not finite
+            return [torch.full_like(shard, math.nan) for shard in shards]
+        return [copies[index] for index in range(len(shards))]
+
+    def step_along(self, gradient: Sequence[Tensor], learning_rate: float) -> None:
+        zero = self._engine.optimizer
+        set_learning_rate(zero, learning_rate)
+        for index, (shard, values) in enumerate(zip(self.weight_shards, gradient, strict=True)):
+            buffer, shard.grad = shard.grad, values  # with offloading, DeepSpeed keeps a buffer of its own there
+            zero._optimizer_step(index)
+            shard.grad = buffer
+        self.publish_weights()
+
+    def publish_weights(self) -> None:
+        zero = self._engine.optimizer
+        if self._settings.zero_stage < 3:
+            zero.update_lp_params()
+            return
+        zero.empty_partition_cache()  # a weight that is still gathered from an earlier pass would keep its old values
+        for index in range(len(self.weight_shards)):
+            zero._reassign_or_swap_out_partitioned_parameters(index)
 
     def whole(self, parameter: Parameter) -> AbstractContextManager[Any]:
         return deepspeed.zero.GatheredParameters([parameter])
@@ -70,6 +114,15 @@ class ZeroBackend:
     def load_state(self, folder: Path) -> None:
         if self._engine.load_checkpoint(folder.parent, folder.name, load_module_strict=False)[0] is None:
             raise FileNotFoundError(folder)
+
+    def _run_batch(self, losses: Iterable[Tensor], passes: int) -> None:
+        """The number of passes varies from batch to batch, so DeepSpeed is told before each whether it is the last."""
+        self._engine.set_gradient_accumulation_boundary(passes == 1)
+        for done, loss in enumerate(losses, start=1):
+            # DeepSpeed averages over ranks, but the losses are shares of a sum.
+            self._engine.backward(loss * self._settings.size)
+            self._engine.step()  # does nothing until the last pass
+            self._engine.set_gradient_accumulation_boundary(done + 1 == passes)
 
     def _config(self, trains: bool = True) -> dict[str, Any]:
         settings = self._settings
@@ -85,7 +138,7 @@ class ZeroBackend:
             zero["offload_param"] = offload
         return {
             "train_micro_batch_size_per_gpu": settings.micro_batch,
-            "gradient_accumulation_steps": 1,  # `step` says where each batch ends
+            "gradient_accumulation_steps": 1,  # `_run_batch` says where each batch ends
             "gradient_clipping": self._recipe.clip,
             "zero_optimization": zero,
             "zero_force_ds_cpu_optimizer": False,
