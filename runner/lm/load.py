@@ -45,8 +45,8 @@ def load_encoder(checkpoint: Checkpoint) -> Encoder:
 def _load_tokenizer(checkpoint: Checkpoint) -> Any:
     source = checkpoint.tokenizer or checkpoint
     # The config has a say in the tokenizer's class, and an adapter's folder has none.
-    config = pretrained(transformers.AutoConfig, whole_model(source))
-    tokenizer = pretrained(transformers.AutoTokenizer, source, config=config)
+    config = pretrained(transformers.AutoConfig, whole_model(checkpoint))
+    tokenizer = pretrained(transformers.AutoTokenizer, source, config=None if checkpoint.tokenizer else config)
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # transformers makes one up from nothing
         raise RunError(f"'{source.path}' has no tokenizer files; model.tokenizer can name a model that has them")
     if not tokenizer.chat_template and (holder := _holder(checkpoint, PROCESSOR_TEMPLATE)):
