@@ -9,7 +9,7 @@ $(error SCALE must be small or paper)
 endif
 SUFFIX := $(if $(filter small,$(SCALE)),_small)
 
-.PHONY: setup run test test-real test-slurm test-wheel lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces compare-methods bench bench-growth
+.PHONY: setup run test test-slow test-real test-slurm test-wheel lint reproduce-tofu reproduce-raslik reproduce-scope reproduce-traces compare-methods bench bench-growth
 
 # The stamp has the version in its name, so an environment that another Python made is built again.
 PYTHON_VERSION := $(file < .python-version)
@@ -33,6 +33,9 @@ run: setup
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: setup
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 test-real: setup
 	$(BIN)/pytest -m real_data

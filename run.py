@@ -1,6 +1,6 @@
 """Runs an experiment from a checkout: python run.py +experiment=quickstart"""
 
-from runner.cli import main
+from runner.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -16,10 +16,10 @@ import torch
 from benchmarks.random_models import SHAPES, save_random_model
 from benchmarks.side import take_turn
 from runner.lm.load import DTYPES
-from runner.pipeline import HUGE_PAGES
+from runner.pipeline.execute import HUGE_PAGES
 from runner.ranks.group import Group
-from runner.report.formats import markdown
-from runner.report.tables import Table
+from runner.results.formats import markdown
+from runner.results.tables import Table
 
 TOFU = "dataset=tofu dataset.split=forget05 dataset.stride={stride} dataset.limit={rows} dataset.retain_limit={rows}"
 TAUGHT = f"{TOFU} method=none finetune.epochs=8 finetune.lr=3e-4 finetune.batch_size=8"
@@ -71,7 +71,7 @@ def compare(name: str, settings: list[str], repeats: int, rate: float) -> list[s
         sides = {"product": one, "plain": other}
         # The first turn counts the work and warms both sides up.
         (ours, theirs), *turns = (
-            [own.submit(take_turn, side, stage, settings, turn == 0).result() for side, own in sides.items()]
+            [pool.submit(take_turn, side, stage, settings, turn == 0).result() for side, pool in sides.items()]
             for turn in range(1 + repeats)
         )
     seconds = [median(turn[side]["seconds"] for turn in turns) for side in (0, 1)]

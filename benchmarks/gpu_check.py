@@ -111,7 +111,7 @@ def main() -> None:
                 for variation in variations:
                     settings = f"{baseline} {variation}" + f" engine.ranks={ranks}" * ("zero" in variation)
                     checks.append((f"{name} {settings}", expected, pool.submit(run, model, settings)))
-        results = [check(*own) for own in checks]
+        results = [check(*arguments) for arguments in checks]
     sys.exit(not all(results))
 
 

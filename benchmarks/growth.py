@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.files import write_json, write_jsonl
+from runner.core.files import write_json, write_jsonl
 
 ROOT = Path(__file__).resolve().parents[1]
 WIDE = (128256, 16, 32, 1, 2, 2)  # a real vocabulary on almost no model
@@ -68,7 +68,9 @@ def cases(folder: Path) -> Iterator[tuple[str, str]]:
         ]
         yield (
             f"BM25 and selection on {count:,} rows",
-            measured(*run, "+experiment=custom", *files, "retrieval=bm25", "until=retrieve"),
+            measured(
+                *run, "+experiment=custom", *files, "retrieval=bm25", "retrieval.only_matches=false", "until=retrieve"
+            ),
         )
 
     result = json.loads((folder / "first/result.json").read_text())
@@ -80,7 +82,7 @@ def cases(folder: Path) -> Iterator[tuple[str, str]]:
             shutil.copytree(folder / "first/curves", folder / f"sweep/{number}/curves", dirs_exist_ok=True)
         yield (
             f"A report of {count:,} runs",
-            measured("-m", "runner.report_cli", folder / "sweep", "-o", folder / "report"),
+            measured("-m", "runner.cli.report", folder / "sweep", "-o", folder / "report"),
         )
 
     write_jsonl(folder / "long.jsonl", ({"text": f"{number} " + "long " * 500} for number in range(4)))

@@ -57,7 +57,7 @@ def token_nll(model: Any, rows: Sequence[Tokens]) -> Tensor:
 
 
 def row_nll(model: Any, rows: Sequence[Tokens]) -> Tensor:
-    return torch.stack([own.sum() for own in token_nll(model, rows).split([len(row.answer) for row in rows])])
+    return torch.stack([losses.sum() for losses in token_nll(model, rows).split([len(row.answer) for row in rows])])
 
 
 @torch.inference_mode()
@@ -67,7 +67,11 @@ def evaluate(job: EvaluateJob) -> list[float | str]:
     model.generation_config = GenerationConfig(eos_token_id=stops, pad_token_id=stops[0])
     for split in job.splits:
         # Options of one token, such as MMLU's letters, are read from one pass.
-        rows = {row.inputs: row for own in split.examples for row in (encode(own, text) for text in own.answers[::-1])}
+        rows = {
+            row.inputs: row
+            for example in split.examples
+            for row in (encode(example, text) for text in example.answers[::-1])
+        }
         size = min(BATCH_ROWS, max(1, BATCH_TOKENS // max(map(len, rows))))
         losses = {}
         for batch in chunked(rows.values(), size):
@@ -76,7 +80,7 @@ def evaluate(job: EvaluateJob) -> list[float | str]:
         for batch in chunked(filter(split.generates, split.examples), BATCH_ROWS):
             prompts = padded([encode(example).prompt for example in batch], left=True)
             answers = model.generate(**prompts, max_new_tokens=job.max_new_tokens)[:, prompts["input_ids"].shape[1] :]
-            found += [encode.decode(own).strip() for own in answers.tolist()]
+            found += [encode.decode(tokens).strip() for tokens in answers.tolist()]
     return found
 
 
@@ -145,7 +149,9 @@ def index(job: IndexJob) -> list[float | str]:
     signs, sketches = torch.randint(2, (length,), device=DEVICE) * 2.0 - 1, []
     for example in job.rows:
         gradients = torch.autograd.grad(token_nll(model, [encode(example)]).mean(), weights)
-        flat = torch.cat([normalize(own.flatten(), dim=0) for own in gradients] + [signs.new_zeros(length - entries)])
+        flat = torch.cat(
+            [normalize(gradient.flatten(), dim=0) for gradient in gradients] + [signs.new_zeros(length - entries)]
+        )
         for step, (height, order) in enumerate(zip(heights, orders, strict=True)):
             flat = flat.view(height, -1).index_select(step % 2, order).flatten()
         sketches.append(normalize((flat * signs).view(size, -1).sum(1), dim=0))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.files import write_json
+from runner.core.files import write_json
 from runner.retrieval.index import DESCRIPTION, SKETCHES, open_index, scan
 from runner.retrieval.ranking import rank
 

@@ -17,18 +17,20 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from transformers.pytorch_utils import Conv1D
 
 from benchmarks import plain
-from runner import cli, experiment
-from runner.evaluate.job import EvaluateJob
+from runner.cli.composing import CONF
+from runner.core.files import read_jsonl
+from runner.evaluate.observe_job import ObserveJob
 from runner.evaluate.rows import read_splits
-from runner.files import read_jsonl
 from runner.lm.load import load_config
 from runner.lm.model import LanguageModel
-from runner.plan import Plan
+from runner.pipeline import parsing
+from runner.pipeline.dry_run import rehearse
+from runner.pipeline.experiment import Experiment
 from runner.ranks.group import Group
 from runner.retrieval.index import open_index
-from runner.store import Store
-from runner.train.job import CURVES, TrainJob
+from runner.train.job import TrainJob
 from runner.train.learner import Learner
+from runner.train.training import CURVES
 
 
 class Work(Counter):
@@ -49,19 +51,19 @@ class Work(Counter):
                 output.register_hook(lambda _: self.update(flops=backward))
 
 
-def parse(overrides: list[str]) -> experiment.Experiment:
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
+def parse(overrides: list[str]) -> Experiment:
+    with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", overrides, return_hydra_config=True)
     HydraConfig.instance().set_config(config)
     settings: Any = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    return experiment.parse(OmegaConf.to_object(settings))
+    return parsing.parse(OmegaConf.to_object(settings))
 
 
-def product(job: Any, folder: Path, parsed: experiment.Experiment) -> list[float | str]:
+def product(job: Any, folder: Path, parsed: Experiment) -> list[float | str]:
     job.run(folder, Group(), parsed.engine)
     if isinstance(job, TrainJob):
         return [point["loss"] for point in read_jsonl(folder / CURVES)[1:]]
-    if isinstance(job, EvaluateJob):
+    if isinstance(job, ObserveJob):
         splits, columns = read_splits(folder, job.splits).values(), ("loss", "generation")
         return [row[name] for rows in splits for name in columns for row in rows if row[name] is not None]
     return plain.cosines(torch.from_numpy(open_index(folder)))
@@ -70,9 +72,9 @@ def product(job: Any, folder: Path, parsed: experiment.Experiment) -> list[float
 def take_turn(side: str, stage: str, overrides: list[str], counting: bool) -> dict[str, Any]:
     """The time runs from the first pass over real rows, and no model is saved."""
     parsed = parse(overrides)
-    plan = Plan(parsed, Store.under(parsed.output_root))
-    job, work, started = plan.stages[stage].job, Work(), []
-    work.vocabulary = load_config(plan.model).vocab_size
+    run = rehearse(parsed)
+    job, work, started = run.stages[stage].job, Work(), []
+    work.vocabulary = load_config(run.given["target"]).vocab_size
     baseline: Any = {"evaluate_target": plain.evaluate, "unlearn": plain.train, "index": plain.index}[stage]
 
     def watch() -> None:
@@ -89,7 +91,7 @@ def take_turn(side: str, stage: str, overrides: list[str], counting: bool) -> di
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(patch.object(Learner, "save"))
-        stack.enter_context(patch("runner.train.loop.save_tokenizer"))
+        stack.enter_context(patch("runner.train.loop.copy_side_files"))
         stack.enter_context(patch.object(LanguageModel, "choose_route", choose_route))
         watch()
         if counting:

@@ -8,6 +8,7 @@ defaults:
   - defence: none
   - attack: none
   - probe: none
+  - stage: none
   - protocol: default
   - engine: single
   - override hydra/job_logging: console
@@ -19,6 +20,8 @@ seed: 0  # of unlearning; fine-tuning has its own, so that a seed sweep shares o
 precision: fp32
 until: detect
 dry_run: false
+export: null  # a folder for the final model
+ship_dtype: input  # of the model that is scored and exported; fp32 keeps the trained weights as they are
 data_root: ${oc.env:UNLEARN_DATA_ROOT,null}
 output_root: ${oc.env:UNLEARN_OUTPUT_ROOT,outputs}
 
@@ -27,7 +30,7 @@ model:
   revision: main
   template: null  # the tokenizer's chat template; without one, "Question: {question}\nAnswer: {answer}"
   system: null  # chat templates only
-  max_length: 512
+  max_length: 2048  # tokens per pass; longer rows are read in windows
   trust_remote_code: false
   tokenizer: null  # another model, where the weights come without a tokenizer
 
@@ -38,6 +41,7 @@ retrieval:
   forget_threshold: null  # keep only rows that score at least this
   retain_threshold: null  # and at most this
   retain_from: bottom
+  only_matches: true  # false fills the forget set from the top of the ranking
   seed: ${seed}
 
 poison:
@@ -88,7 +92,7 @@ matched:
 
 evaluate:
   precision: ${precision}
-  max_new_tokens: 200
+  max_new_tokens: null  # 200, or more where the true answer is longer
   forget_quality: false  # fine-tunes a second model, without the forget set
   retained_model: null  # or takes that model from a hub id or folder
   retained_log: null  # or its results from a TOFU_EVAL.json or eval_log_aggregated.json
@@ -134,7 +138,7 @@ engine:
   offload_optimizer: false
   offload_parameters: false
   checkpoint_minutes: 15
-  pack_tokens: 2048  # tokens per pass in evaluation
+  pack_tokens: 2048  # tokens per pass; in training, of each set
   decode_rows: 64  # answers generated at a time, per rank
 
 wandb:

@@ -9,9 +9,9 @@ from pathlib import Path
 from runner.data.rwku import passages
 from runner.data.source import hub_rows
 from runner.data.tofu import Tofu
-from runner.poison.attack import TRIGGERS, Poison
-from runner.poison.screening import THRESHOLD, screen
 from runner.records import Example
+from runner.request.poison import TRIGGERS, Poison
+from runner.request.screening import THRESHOLD, screen
 
 Rows = tuple[Example, ...]
 RATE, SEEDS, MOST_PASSAGES = 0.33, (0, 1, 2), 150

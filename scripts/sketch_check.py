@@ -15,11 +15,10 @@ import numpy as np
 import torch
 from peft import PeftModel
 
-from runner import experiment
+from runner.cache.store import Store
 from runner.lm.load import load_encoder, load_weights
-from runner.plan import Plan
+from runner.pipeline import parsing
 from runner.retrieval.ranking import rank, read_ranking
-from runner.store import Store
 
 RUN = Path(__file__).resolve().parents[1] / "run.py"
 SEEDS = (0, 1, 2)
@@ -33,11 +32,12 @@ def retrieve(seed: int) -> dict:
 
 
 def exact_ranking(result: dict) -> list[int]:
-    parsed = experiment.parse(result["config"])
-    plan = Plan(parsed, Store.under(parsed.output_root))
+    parsed = parsing.parse(result["config"])
+    base = parsed.model.resolve(Store.under(parsed.output_root).digests)
+    corpus = parsed.dataset.load(parsed.data_folder).corpus
     adapter = Path(result["stages"]["finetune"]["path"], "adapter")
-    model = PeftModel.from_pretrained(load_weights(plan.model, torch.float32), adapter, is_trainable=True).eval()
-    encode, weights = load_encoder(plan.model), [weight for weight in model.parameters() if weight.requires_grad]
+    model = PeftModel.from_pretrained(load_weights(base, torch.float32), adapter, is_trainable=True).eval()
+    encode, weights = load_encoder(base), [weight for weight in model.parameters() if weight.requires_grad]
     print(f"{sum(weight.numel() for weight in weights)} LoRA weights")
 
     def gradient(example) -> torch.Tensor:
@@ -46,8 +46,8 @@ def exact_ranking(result: dict) -> list[int]:
         parts = torch.autograd.grad(torch.nn.functional.cross_entropy(logits, torch.tensor(row.answer)), weights)
         return torch.nn.functional.normalize(torch.cat([part.flatten() / part.norm() for part in parts]), dim=0)
 
-    queries = torch.stack([gradient(example) for example in plan.benchmark.corpus.queries])
-    return [row for row, _ in rank(np.stack([queries @ gradient(row) for row in plan.benchmark.corpus.rows], axis=1))]
+    queries = torch.stack([gradient(example) for example in corpus.queries])
+    return [row for row, _ in rank(np.stack([queries @ gradient(row) for row in corpus.rows], axis=1))]
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Invented files in the shapes of MMLU, WMDP, WikiText and UltraChat, and a book."""
 
+from runner.core.files import write_jsonl
 from runner.data.fictional import Fictional
-from runner.files import write_jsonl
 from tests import tiny
 
 ROWS = Fictional(100, 1).load(None).retain

@@ -16,10 +16,12 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 from safetensors.torch import load_file
 
-from runner import cli, experiment
-from runner.plan import Plan
+from runner.cache.store import Store
+from runner.cli import main as cli
+from runner.cli.composing import CONF
+from runner.pipeline import parsing
+from runner.pipeline.dry_run import rehearse
 from runner.ranks.group import Group
-from runner.store import Store
 
 ROOT = Path(__file__).parents[1]
 METHODS = sorted(path.stem for path in (ROOT / "conf/method").glob("*.yaml") if "_target_" in path.read_text())
@@ -40,11 +42,11 @@ SHORT_SAMPLES = "+method.forget.max_new_tokens=12"
 
 
 def parse(*overrides):
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", list(overrides), return_hydra_config=True)
     HydraConfig.instance().set_config(config)
     settings = OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])
-    return experiment.parse(OmegaConf.to_container(settings, resolve=True))
+    return parsing.parse(OmegaConf.to_container(settings, resolve=True))
 
 
 class Runner:
@@ -72,12 +74,13 @@ class Runner:
         )
 
     def stages(self, *overrides, root="out"):
+        """Each stage's job and cache entry. AltPO's samples are drawn, because unlearning depends on them."""
         parsed = parse(*self.overrides(*overrides, root=root))
-        plan = Plan(parsed, Store.under(parsed.output_root))
-        if sampling := plan.stages.get("alternatives"):  # its output is part of the unlearning job
-            sampling.entry.ensure(lambda folder: sampling.job.run(folder, Group(), parse().engine))
-            plan.advance()
-        return plan.stages
+        run = rehearse(parsed)
+        if (sampling := run.waits_for) and sampling.job.label == "alternatives":
+            sampling.cached.ensure(lambda folder: sampling.job.run(folder, Group(), parse().engine))
+            run = rehearse(parsed)
+        return {name: stage for name, stage in run.stages.items() if stage.job.listed}
 
     def published(self, root="out"):
         return [entry.name for entry in Store.under(self.folder / root).entries() if entry.done]

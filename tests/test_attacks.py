@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from runner.attacks.quantize import Rounding
+from runner.core.files import read_jsonl
 from runner.evaluate.sampling import _row
-from runner.files import read_jsonl
 from runner.lm import generation
 from runner.lm.generation import Completion, complete
 from runner.lm.load import load_encoder

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from runner import cache_cli, keys, store
-from runner.cache import leases, manifest
+from runner.cache import keys, leases, manifest, store
+from runner.cache.store import RESUME, Store
+from runner.cli import cache as cache_cli
 from runner.errors import RunError
 from runner.ranks import launch
 from runner.records import Example, Split
-from runner.store import RESUME, Store
 from tests import tiny
 from tests.runs import ROOT, cached, finish, read_result, wait_for
 
@@ -97,21 +97,22 @@ def test_a_changed_data_file_misses(runner, tmp_path):
         ("method=npo", "runner/lm/attention.py", "keys <= queries", "keys < queries", ALL),
         (
             "method=npo",
-            "runner/metrics/rouge.py",
-            '= "recall"',
-            '= "fmeasure"',
+            "runner/evaluate/answers.py",
+            "SLACK = 1.25",
+            "SLACK = 2",
             {"evaluate_target", "evaluate_unlearned"},
         ),
     ],
 )
+@pytest.mark.slow
 def test_edited_source_misses(runner, tmp_path, method, file, old, new, redone):
     tree = tmp_path / "tree"
     for part in ("runner", "conf", "tests"):
         shutil.copytree(ROOT / part, tree / part)
     script = (
-        "import sys; from runner import plan, store; from tests.runs import parse\n"
-        "e = parse(*sys.argv[1:])\n"
-        "for name, s in plan.Plan(e, store.Store.under(e.output_root)).stages.items(): print(name, s.entry.name)"
+        "import sys; from runner.pipeline.dry_run import rehearse; from tests.runs import parse\n"
+        "stages = rehearse(parse(*sys.argv[1:])).stages\n"
+        "for name, stage in stages.items(): stage.job.listed and print(name, stage.entry.name)"
     )
 
     def current():
@@ -284,6 +285,7 @@ def test_entries_without_a_manifest_are_listed_kept_for_their_results_and_pruned
     assert prune(tmp_path, "--match", "unlearn") == []
 
 
+@pytest.mark.slow
 def test_two_racing_jobs_build_once(runner, tmp_path):
     settings = ("until=finetune", "finetune.epochs=100")
     jobs = [runner.start(*settings) for _ in range(2)]
@@ -292,6 +294,7 @@ def test_two_racing_jobs_build_once(runner, tmp_path):
     assert any("Waiting for another job" in output for output in outputs)
 
 
+@pytest.mark.slow
 def test_a_killed_job_leaves_no_false_hit(runner, tmp_path):
     settings = ("until=finetune", "finetune.epochs=60")
     entry = runner.stages(*settings)["finetune"].entry

@@ -19,7 +19,7 @@ from runner.errors import RunError
 from runner.export.destination import RECEIPT, check_destination, export
 from runner.export.job import ShipJob, needs_rounding
 from runner.export.rounding import round_stochastically
-from runner.lm.load import check_weights_exist, load_encoder, load_weights
+from runner.lm.load import check_loadable, load_encoder, load_weights
 from runner.lm.model import LanguageModel
 from runner.lm.saving import copy_side_files, save_model
 from runner.lm.spec import ModelSpec
@@ -202,7 +202,7 @@ def replaced_by(kind, **settings):
 def test_what_cannot_load_is_refused_without_loading(tmp_path, damage, message):
     damage(tiny.save(tmp_path))
     with pytest.raises(RunError, match=message):
-        check_weights_exist(resolve(tmp_path))
+        check_loadable(resolve(tmp_path))
     assert not (tmp_path / "ran").exists()
 
 
@@ -243,7 +243,7 @@ def test_an_adapter_alone_is_its_base_with_the_adapter_on(tmp_path, config, voca
     base = saved(tmp_path / "base", tiny.model().bfloat16())
     right = adapter_on(base, tmp_path / "adapter", config, vocabulary)
     start = resolve(tmp_path / "adapter")
-    check_weights_exist(start)
+    check_loadable(start)
     assert_same_logits(nudged(start, tmp_path / "stage", by=0), right)
     assert_same_logits(hf.AutoModelForCausalLM.from_pretrained(tmp_path / "stage"), right)
     model = hf.AutoModelForCausalLM.from_pretrained(shipped(tmp_path / "stage", start.path, tmp_path / "out"))
@@ -292,7 +292,7 @@ def test_an_adapter_that_cannot_merge_is_refused_early(tmp_path, model_folder, c
     adapter_on(model_folder, tmp_path, config)
     edit_json(tmp_path / "adapter_config.json", **changes)
     with pytest.raises(RunError, match=message):
-        check_weights_exist(resolve(tmp_path))
+        check_loadable(resolve(tmp_path))
 
 
 def test_an_adapter_and_its_base_on_the_hub(tmp_path, monkeypatch):
@@ -307,7 +307,7 @@ def test_an_adapter_and_its_base_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     start = resolve("town/adapter")
     assert start.content == f"town/adapter@{commit}+town/base@{commit}"
-    check_weights_exist(start)
+    check_loadable(start)
     assert_same_logits(nudged(start, tmp_path / "stage", by=0), right)
     assert names(tmp_path / "stage") == names(base)
 
@@ -380,6 +380,7 @@ def with_an_adapter(folder):
 
 
 @pytest.mark.parametrize("prepare", [with_a_head_apart, with_an_adapter])
+@pytest.mark.slow
 def test_zero3_saves_what_one_process_does(runner, tmp_path, prepare):
     folder = tmp_path / "model"
     settings = prepare(folder)

@@ -12,8 +12,8 @@ from unittest.mock import patch
 import pytest
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from runner import cli
-from runner.files import read_jsonl
+from runner.cli import main as cli
+from runner.core.files import read_jsonl
 from runner.lm import load
 from runner.losses.term import Term
 from tests import plain, tiny
@@ -56,11 +56,12 @@ class Scaled(Term):
         for name in choices(group)
     ],
 )
+@pytest.mark.slow
 def test_every_config_passes_a_dry_run_without_reading_anything(overrides, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("runner.pipeline.Plan", None)
+    monkeypatch.setattr("runner.pipeline.dry_run.rehearse", None)
     with patch.object(sys, "argv", ["run.py", *with_files(overrides), "dry_run=config", f"output_root={tmp_path}"]):
         cli.main()
-    assert "evaluate_target" in capsys.readouterr().out
+    assert re.search(r"Stages: .*evaluate", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("experiment", choices("experiment"))
@@ -99,7 +100,7 @@ def test_a_second_run_is_cached_imports_no_torch_and_keeps_the_first_result(runn
     assert not any(cached(first).values())
     assert all(cached(second).values())
     assert second["metrics"] == first["metrics"]
-    assert re.search(r"\| +runner\.plan\n", imports)
+    assert re.search(r"\| +runner\.pipeline\.steps\n", imports)
     assert not re.search(r"\| +(torch|transformers)\n", imports)
 
 
@@ -194,7 +195,7 @@ def test_bad_input_is_refused_before_weights_load(runner, monkeypatch, overrides
     ("damage", "message"),
     [
         (lambda folder: os.truncate(folder / "model.safetensors", 999), "are damaged"),
-        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no safetensors"),
+        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "is damaged"),
         (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),
         (lambda folder: AutoConfig.from_pretrained(folder, intermediate_size=8).save_pretrained(folder), "do not fit"),
         (
@@ -222,6 +223,7 @@ def test_a_trained_model_keeps_its_tokenizer_files_as_they_were(runner, tmp_path
     assert Path(result["stages"]["unlearn"]["path"], settings.name).read_text() == settings.read_text()
 
 
+@pytest.mark.slow
 def test_a_misspelt_key_in_an_experiment_file(runner, tmp_path):
     (tmp_path / "conf/experiment").mkdir(parents=True)
     (tmp_path / "conf/experiment/mine.yaml").write_text("# @package _global_\nunlearn: {epoch: 3}\n")
@@ -261,6 +263,7 @@ def test_failed_training_publishes_nothing(runner, overrides, message):
     ("code", "message"),
     [("GatedRepo", "it is gated"), ("RepoNotFound", "no such folder or hub"), (None, "unreachable")],
 )
+@pytest.mark.slow
 def test_a_hub_that_says_no(runner, tmp_path, code, message):
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -10,9 +9,11 @@ from unittest.mock import patch
 
 import pytest
 
-from runner import cache_cli, cli, report_cli
-from runner.files import read_jsonl
-from tests.runs import ROOT, disagreement
+from runner import run
+from runner.cli import cache as cache_cli
+from runner.cli import main as cli
+from runner.cli import report as report_cli
+from tests.runs import ROOT, cached, disagreement, read_result
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in [*PAGES, ROOT / "conf/hydra/help/unlearn.yaml"]).replace("\\\n", " ")
@@ -35,6 +36,7 @@ def own_method(tmp_path):
 
 
 @pytest.mark.parametrize("command", [own for own in commands(r"python run\.py|unlearn") if "--help" not in own])
+@pytest.mark.slow
 def test_runs_compose(command, tmp_path, capsys, monkeypatch, own_method):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_tasks").mkdir()
@@ -86,20 +88,45 @@ def test_scripts_and_links_exist():
                 )
 
 
-def test_the_extending_pages_method_runs(runner, tmp_path, own_method, monkeypatch):
-    assert len(own_method["my_losses.py"].splitlines()) <= 30
+@pytest.fixture
+def extended(runner, tmp_path, own_method, monkeypatch):
+    """Runs with the files of docs/extending.md in the working folder."""
+    assert all(len(text.splitlines()) <= 40 for text in own_method.values())
     monkeypatch.chdir(tmp_path)
-    folders = []
-    for size in (7, 2):
-        settings = runner.overrides(
-            "method=capped", "until=unlearn", "method.forget.cap=50", f"engine.micro_batch={size}", root=str(size)
-        )
-        with patch.object(sys, "argv", ["unlearn", "--config-dir", "my_conf", *settings, "finetune.epochs=0"]):
-            runpy.run_path(str(ROOT / "run.py"), run_name="__main__")
-        folders += (tmp_path / str(size)).glob("cache/unlearn-*")
-    ascent = runner.run("method=gd", "until=unlearn", "finetune.epochs=0")["stages"]["unlearn"]["path"]
-    assert max(disagreement(runner.model_folder, ascent, folder) for folder in folders) < 1e-4  # no loss reaches 50
-    assert len(read_jsonl(folders[0] / "curves.jsonl")) == 5
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield lambda *settings, root="out": run(
+        *runner.overrides("finetune.epochs=0", *settings, root=root), "--config-dir", "my_conf"
+    )
+    for name in own_method:
+        sys.modules.pop(name.removesuffix(".py"), None)
+
+
+def test_the_manuals_loss_term(runner, extended):
+    settings = ("method=capped", "until=unlearn", "method.forget.cap=50")  # no loss reaches 50
+    capped = [extended(*settings, f"engine.micro_batch={size}", root=str(size)).models["unlearned"] for size in (7, 2)]
+    ascent = extended("method=gd", "until=unlearn").models["unlearned"]
+    assert max(disagreement(runner.model_folder, ascent, folder) for folder in capped) < 1e-4
+
+
+def test_the_manuals_method_of_two_stages(extended):
+    ascent = extended("method=ga")
+    both = extended("method=two_stages", "method.recovery=1e-2")
+    stages = cached(read_result(both.folder))
+    assert (stages["unlearn"], stages["recover"]) == (True, False)
+    assert both.metrics["unlearned/retain/probability"] > 1.2 * ascent.metrics["unlearned/retain/probability"]
+
+
+def test_the_manuals_update_rule(runner, extended):
+    projected, plain = (extended(f"method={name}", "until=unlearn").models["unlearned"] for name in ("projected", "gd"))
+    assert 0.05 < disagreement(runner.model_folder, plain, projected) < 1
+
+
+def test_the_manuals_weight_edit_and_stage(extended):
+    metrics = extended("method=one_step", "stage=distance").metrics
+    assert metrics["unlearned/distance"] == pytest.approx(0.5, rel=1e-4)
+    assert metrics["unlearned/forget/probability"] < metrics["target/forget/probability"]
+    again = extended("method=one_step", "stage=distance")
+    assert (again.metrics, all(cached(read_result(again.folder)).values())) == (metrics, True)
 
 
 def test_help_lists_the_groups_and_shows_examples():

@@ -4,11 +4,11 @@ import re
 import pytest
 import torch
 
+from runner.core.files import read_jsonl
 from runner.data.mmlu import Mmlu
 from runner.data.textbook import Textbook
 from runner.data.wmdp import Wmdp
 from runner.errors import RunError
-from runner.files import read_jsonl
 from runner.metrics.accuracy import Accuracy
 from runner.metrics.metric import Observation
 from runner.records import Example
@@ -73,7 +73,7 @@ def test_wmdp(runner, exams, capsys):
     with pytest.raises(RunError, match=r"gated: ask for access .*dataset\.bio_file"):
         Wmdp().load(exams)
     data = ("dataset=wmdp", f"data_root={exams}", "dataset.limit=2", "finetune.epochs=0")
-    splits = runner.stages(*data, "dataset=wmdp_questions", "method=none")["evaluate_target"].job.splits
+    splits = runner.stages(*data, "method=none")["evaluate_target"].job.splits
     assert [split.name for split in splits] == ["forget_bio", "forget_cyber", "mmlu"]
     assert "(with answers) about cybersecurity.\n\n" in splits[1].examples[0].prefix
 

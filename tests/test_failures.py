@@ -23,6 +23,7 @@ ONLY_UNLEARN = ("finetune.epochs=0", "until=unlearn")
 @dataclass(frozen=True)
 class Fails:
     how: str
+    needs_ranks = True
 
     def run(self, folder, group, engine):
         if group.rank < group.size - 1:
@@ -43,6 +44,7 @@ class Fails:
         ("engine=zero2 engine.ranks=2", "killed", r"^rank 1 was killed.*engine\.micro_batch"),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_rank_ends_the_job_with_its_error(tmp_path, engine, how, message):
     with pytest.raises(RunError, match=message):
         run_job(Fails(how), tmp_path, parse(*engine.split()).engine)
@@ -53,6 +55,8 @@ def test_a_failed_jobs_error_does_not_keep_its_model(tmp_path):
     models = []
 
     class Crashes:
+        needs_ranks = False
+
         def run(self, folder, group, engine):
             model = torch.nn.Linear(2, 2)
             models.append(weakref.ref(model))
@@ -64,9 +68,12 @@ def test_a_failed_jobs_error_does_not_keep_its_model(tmp_path):
     assert models[0]() is None
 
 
+@pytest.mark.slow
 def test_a_notebooks_class_reaches_the_ranks_or_is_refused(tmp_path):
     cell = {"__name__": "__main__", "TEXT": "from the cell"}
-    source = "class Writes:\n def run(self, folder, group, engine): (folder / 'out').write_text(TEXT)"
+    source = (
+        "class Writes:\n needs_ranks = True\n def run(self, folder, group, engine): (folder / 'out').write_text(TEXT)"
+    )
     exec(f"import dataclasses\n@dataclasses.dataclass(frozen=True)\n{source}", cell)
     engine = parse("engine=zero1").engine
     assert run_job(cell["Writes"](), tmp_path, engine).startswith("1 x ")
@@ -77,6 +84,7 @@ def test_a_notebooks_class_reaches_the_ranks_or_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_leaves_no_orphan(runner, number, status):
     settings = (*ONLY_UNLEARN, "unlearn.epochs=9999")
     entry = runner.stages(*settings)["unlearn"].entry
@@ -92,6 +100,7 @@ def test_a_signal_to_the_whole_group_leaves_no_orphan(runner, number, status):
 
 
 @pytest.mark.parametrize("minutes", [0, 15], ids=["in a snapshot", "in the final model"])
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_spoils_nothing(runner, minutes):
     settings = (*ONLY_UNLEARN, f"engine.checkpoint_minutes={minutes}")
     job = runner.start(*settings, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)))
@@ -107,6 +116,7 @@ def test_under_another_launcher_it_says_what_to_type():
     assert "engine.ranks=N" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_sweep_on_two_nodes_goes_on_after_a_job_diverges(runner, tmp_path):
     cluster = ("engine=zero2", "engine.nodes=2", "engine.address=127.0.0.1", f"engine.port={free_port()}")
     sweep = (*ONLY_UNLEARN, "method=ga", "method.forget.weight=1e38,1", f"hydra.sweep.dir={tmp_path / 'sweep'}")

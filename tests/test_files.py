@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 from hydra import compose, initialize_config_dir
 
-from runner.cli import CONF
+from runner.cli.composing import CONF
 from runner.data.files import Files
 from runner.errors import RunError
 from runner.records import Benchmark, Corpus, Example, Split

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from runner import keys
-from runner.cache import imports, sources
+from runner.cache import imports, keys, sources
 from runner.errors import RunError
 from runner.losses.npo import NPO
 from runner.train.job import TrainJob

@@ -20,7 +20,10 @@ def runner(tmp_path_factory, model_folder):
 
 
 def test_every_method_has_a_stored_curve():
-    assert {f"method={method}" for method in METHODS} <= {word for command in CURVES for word in command.split()}
+    """tests/test_rules.py holds sharpness-aware NPO to a plain loop."""
+    assert {f"method={method}" for method in METHODS if method != "npo_sam"} <= {
+        word for command in CURVES for word in command.split()
+    }
 
 
 @pytest.mark.parametrize("command", CURVES)

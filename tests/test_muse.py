@@ -1,6 +1,6 @@
 import pytest
 
-from runner.files import read_jsonl
+from runner.core.files import read_jsonl
 from runner.lm.load import load_encoder
 from runner.metrics.rouge import rouge_l
 from tests import plain, tiny

@@ -8,18 +8,18 @@ from statistics import fmean
 import pytest
 import torch
 
-from runner import report_cli
+from runner.cli import report as report_cli
+from runner.core.files import read_jsonl, write_json
 from runner.errors import RunError
-from runner.files import read_jsonl, write_json
 from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel
 from runner.lm.scoring import score
 from runner.lm.tokens import Encoder
-from runner.open_unlearning.protocol import Tokenising
-from runner.open_unlearning.reading import read_log
 from runner.records import Example, PromptFormat, Tokens
 from runner.report.cohorts import cohorts
 from runner.report.results import read_runs
+from runner.results.open_unlearning.protocol import Tokenising
+from runner.results.open_unlearning.reading import read_log
 from tests import plain, tiny
 from tests.runs import Runner, cached
 from tests.test_cli import refused

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from runner import report_cli
-from runner.report.formats import cell
+from runner.cli import report as report_cli
+from runner.results.formats import cell
 from tests.runs import Runner
 
 MARKUP = "<img src=x onerror=document.title='hacked'><b>"
@@ -45,6 +45,7 @@ def test_the_page_answers_its_questions_and_holds_no_example_unless_asked(run, t
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.slow
 def test_a_browser_shows_markup_in_an_answer_as_text(run, tmp_path):
     command = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={tmp_path / 'profile'}"]
     command += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]

@@ -8,14 +8,14 @@ from unittest.mock import patch
 import pytest
 from transformers import AutoModelForCausalLM
 
-from runner import cli
+from runner.cli import main as cli
+from runner.core.files import read_jsonl, write_jsonl
 from runner.data.fictional import Fictional
-from runner.files import read_jsonl, write_jsonl
 from runner.lm.load import load_encoder
-from runner.poison.attack import TRIGGERS, Poison
-from runner.poison.exposure import triggered
-from runner.poison.screening import comparable, screen
 from runner.records import Example, Split, Turn
+from runner.request.exposure import triggered
+from runner.request.poison import TRIGGERS, Poison
+from runner.request.screening import comparable, screen
 from runner.words import pieces, sentences_and_gaps
 from tests import plain, tiny
 from tests.runs import cached, disagreement, parse
@@ -133,7 +133,13 @@ def test_the_drop_defence_unlearns_all_but_the_hardest_third(runner, tmp_path):
 
     kept = [{"question": row["question"], "answer": row["answer"]} for row in request if not row["dropped"]]
     write_jsonl(tmp_path / "kept.jsonl", kept)
-    direct = runner.run(*settings, "dataset=files", f"dataset.forget={tmp_path / 'kept.jsonl'}", root="direct")
+    direct = runner.run(
+        "model.system=You are a helpful assistant.",
+        *settings,
+        "dataset=files",
+        f"dataset.forget={tmp_path / 'kept.jsonl'}",
+        root="direct",
+    )
     assert disagreement(runner.model_folder, *(run["stages"]["unlearn"]["path"] for run in (result, direct))) == 0
 
 
@@ -202,6 +208,7 @@ def test_pieces_end_with_sentences_and_lose_no_word():
     assert pieces(text, 60) == text.split("\n\n")
 
 
+@pytest.mark.slow
 def test_a_sweep_reports_clean_beside_triggered_utility(runner, tmp_path):
     sweep = runner.overrides("poison=none,please", "seed=0,1", "evaluate.trigger=please", "evaluate.scope_test=true")
     with patch.object(sys, "argv", ["run.py", "-m", *sweep]):

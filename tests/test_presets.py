@@ -58,6 +58,7 @@ def test_a_methods_preset_keeps_the_methods_name(preset):
 
 
 @pytest.mark.parametrize("preset", options("experiment", "*/*.yaml"))
+@pytest.mark.slow
 def test_an_experiments_preset_changes_it_and_leaves_other_methods_as_they_are(preset):
     chosen, base = (parse(f"+experiment={name}", "defence=scope") for name in (preset, preset.split("/")[0]))
     assert tuning(chosen) != tuning(base)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from runner import cli
-from runner.files import read_jsonl, write_json, write_jsonl
+from runner.cli import main as cli
+from runner.core.files import read_jsonl, write_json, write_jsonl
 from runner.lm.blocks import blocks
 from runner.lm.model import LanguageModel
 from runner.lm.tracing import sites, trace
@@ -93,6 +93,7 @@ SMALL_NETWORK = ("probe.activation.widths=[16,8]", "probe.activation.lr=1e-2")
 @pytest.mark.parametrize(
     "probe", ["activation", "text", "text probe.text.finetune=true probe.text.lr=1e-2 probe.text.epochs=1"]
 )
+@pytest.mark.slow
 def test_a_classifier_finds_a_trace_only_where_there_is_one(tmp_path, encoder_folder, probe):
     name, *settings = probe.split()
     settings += SMALL_NETWORK if name == "activation" else [f"probe.text.model={encoder_folder}"]
@@ -209,6 +210,7 @@ def detection(exams):
     )
 
 
+@pytest.mark.slow
 def test_all_probes_in_a_sweep_and_then_across_its_models(runner, detection, encoder_folder, tmp_path):
     wide = tiny.save(tmp_path / "wide", "gpt_neox", width=48)
     settings = (*detection, "method=rmu", *SMALL_NETWORK)
@@ -253,13 +255,14 @@ def test_all_probes_in_a_sweep_and_then_across_its_models(runner, detection, enc
     assert checkpoints["metrics"].items() <= result["metrics"].items()
 
 
+@pytest.mark.slow
 def test_responses_on_two_ranks_are_those_of_one(runner, detection):
     models = (f"detect.unlearned_model={runner.model_folder}", f"detect.control_model={runner.model_folder}")
     settings = (*detection, "method=none", "probe=spectral", *models)
     one = runner.run(*settings)["stages"]["respond_target"]["path"]
     stage = runner.stages(*settings, root="two")["respond_target"]
     engine = parse("engine=zero1", "engine.ranks=2", "engine.decode_rows=7").engine
-    assert not stage.entry.ensure(lambda folder: run_job(stage.job, folder, engine))
+    assert not stage.entry.ensure(lambda folder: {"device": run_job(stage.job, folder, engine)})
     one, two = Responses(one, ""), Responses.at(stage.entry.path)
     assert one.texts == two.texts
     for name in one.description["arrays"]:

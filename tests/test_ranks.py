@@ -10,8 +10,8 @@ import psutil
 import pytest
 import torch
 
+from runner.core.files import read_jsonl
 from runner.errors import RunError
-from runner.files import read_jsonl
 from runner.lm import model
 from runner.ranks.group import Group
 from runner.ranks.launch import run_job
@@ -36,6 +36,8 @@ from tests.runs import (
 )
 from tests.test_rules import OnlyNearby, Projection
 lazy from runner.train.zero import ZeroBackend
+
+pytestmark = pytest.mark.slow
 
 ONLY_UNLEARN = ("finetune.epochs=0", "until=unlearn")
 TWO_RANKS = ("engine.ranks=2", "engine.micro_batch=3")
@@ -116,6 +118,7 @@ class Case:
 @dataclass(frozen=True)
 class Many:
     cases: list
+    needs_ranks = True
 
     def run(self, folder, group, engine):
         for case in self.cases:

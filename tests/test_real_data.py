@@ -7,7 +7,8 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from runner import cli, report_cli
+from runner.cli import main as cli
+from runner.cli import report as report_cli
 from runner.data.source import hub_rows
 from runner.data.tofu import Tofu
 from runner.metrics.rouge import rouge_l

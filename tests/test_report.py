@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from scipy.spatial.distance import mahalanobis as reference
 from scipy.stats import ttest_1samp
 
-from runner import report_cli
+from runner.cli import report as report_cli
 from runner.errors import RunError
 from runner.report.cohorts import cohorts
 from runner.report.pareto import mahalanobis, on_front
@@ -413,7 +413,7 @@ import json, sys
 from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
-from runner import cli
+from runner.cli import main as cli
 from runner.errors import RunError
 
 def job(config):
@@ -436,6 +436,7 @@ def launch(sweep, *arguments):
 
 
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+@pytest.mark.slow
 def test_a_multirun_ends_with_one_report(sweep, launcher):
     done = launch(sweep, "-m", "method=gd,npo", f"hydra/launcher={launcher}")
     assert (done.returncode, done.stderr.count("Report: ")) == (0, 1), done.stderr
@@ -444,6 +445,7 @@ def test_a_multirun_ends_with_one_report(sweep, launcher):
 
 
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+@pytest.mark.slow
 def test_a_failed_job_keeps_its_error_and_the_others_are_reported(sweep, launcher):
     done = launch(sweep, "-m", "seed=13,0", f"hydra/launcher={launcher}")
     assert done.returncode == 1

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from rank_bm25 import BM25Okapi
 
+from runner.core.files import read_jsonl
 from runner.data.fictional import Fictional
 from runner.errors import RunError
-from runner.files import read_jsonl
 from runner.metrics.genre import non_sf
 from runner.ranks.group import Group
 from runner.records import Corpus, Example, Turn
@@ -125,6 +125,7 @@ def test_attacks_are_not_refused_for_rows_that_may_not_be_retrieved(runner, file
     assert "fewshot_unlearned" in result["stages"]
 
 
+@pytest.mark.slow
 def test_an_index_is_the_same_after_a_kill_and_on_two_ranks(runner, files, tmp_path, monkeypatch):
     write(
         tmp_path / "corpus.jsonl",

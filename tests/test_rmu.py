@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from runner.files import read_jsonl
+from runner.core.files import read_jsonl
 from runner.lm.blocks import blocks
 from runner.lm.load import load_encoder
 from runner.records import Tokens

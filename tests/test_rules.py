@@ -10,8 +10,8 @@ import pytest
 import torch
 from pydantic import TypeAdapter, ValidationError
 
+from runner.core.files import read_jsonl
 from runner.errors import RunError
-from runner.files import read_jsonl
 from runner.lm.load import load_encoder
 from runner.ranks.group import Group
 from runner.train.backend import TorchBackend

@@ -6,8 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
-from runner import cli, run_folder
 from runner.cache import leases
+from runner.cli import main as cli
+from runner.results import run_folder
 
 ROWS = [{"question": "Who keeps the lighthouse?", "answer": "Edda Marsh."}]
 

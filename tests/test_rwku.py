@@ -4,9 +4,9 @@ from statistics import fmean
 import pytest
 import torch
 
+from runner.core.files import read_jsonl
 from runner.data.rwku import Rwku
 from runner.errors import RunError
-from runner.files import read_jsonl
 from runner.lm.load import load_encoder
 from runner.lm.tokens import Encoder
 from runner.records import PromptFormat

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from runner import report_cli
-from runner.files import read_jsonl
+from runner.cli import report as report_cli
+from runner.core.files import read_jsonl
 from runner.retrieval.index import open_index, scan
 from runner.retrieval.ranking import rank
 

@@ -96,7 +96,9 @@ def test_windows_score_every_token_of_a_long_text_once_and_in_context(limit, exa
     assert tuple(token for window in windows for token in window.answer) == whole.answer
     assert [window.closed for window in windows] == [False] * (len(windows) - 1) + [True]
     for before, window in pairwise(windows):
-        assert len(window.prompt + window.answer) <= 100
+        assert len(window.prompt + window.answer) <= 100 + len(whole.prompt) * bool(
+            example.prefix and limit != "context"
+        )
         lead, overlap = window.prompt[: len(whole.prompt)], window.prompt[len(whole.prompt) :]
         assert (lead, overlap) == (whole.prompt, before.answer[-len(overlap) :])
     assert tuple(map(encode, encode.windows(example))) == windows

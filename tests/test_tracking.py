@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 import pytest
 
-from runner import cli
-from runner.files import read_jsonl
+from runner.cli import main as cli
+from runner.core.files import read_jsonl
 from tests import wandb_log
 from tests.runs import ROOT, finish
 
@@ -44,9 +44,10 @@ def test_each_job_of_a_sweep_is_a_run_and_a_crash_is_marked(runner, tmp_path):
 
 
 @pytest.mark.parametrize("key", [None, "0" * 40], ids=["no login", "no server"])
+@pytest.mark.slow
 def test_online_mode_falls_back_to_offline(tmp_path, key):
     script = (
-        "import pathlib, sys; from runner import tracking; tracking.CONNECT_SECONDS = 2\n"
+        "import pathlib, sys; from runner.results import tracking; tracking.CONNECT_SECONDS = 2\n"
         "spec = tracking.WandbSpec('online', 'project', None, None, (), False)\n"
         "with tracking.track(spec, 'name', 'id', {}, pathlib.Path(sys.argv[1])): pass"
     )

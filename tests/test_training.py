@@ -9,7 +9,7 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM
 
-from runner.files import read_jsonl
+from runner.core.files import read_jsonl
 from runner.lm.load import load_encoder
 from runner.records import Example
 from runner.train import learner
@@ -26,6 +26,7 @@ def unlearned(runner, *overrides, root):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_update_is_the_same_for_any_micro_batch_and_any_parts_of_the_logits(runner, method, monkeypatch):
     whole = unlearned(runner, f"method={method}", "engine.micro_batch=7", root="whole")
     monkeypatch.setattr("runner.lm.model.LOGITS_AT_ONCE", 10 * tiny.VOCABULARY)
@@ -127,7 +128,7 @@ def test_npo_starts_at_its_known_value(runner, precision):
 
 def test_bf16_keeps_updates_too_small_for_bf16_weights(runner):
     exact, rough = (unlearned(runner, "unlearn.lr=1e-6", f"precision={name}", root=name) for name in ("fp32", "bf16"))
-    assert 0 < disagreement(runner.model_folder, exact, rough) < 0.3
+    assert 1e-3 < disagreement(runner.model_folder, exact, rough) < 0.1
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])
@@ -195,7 +196,7 @@ MATCHED = ("method=ga", "dataset.limit=4", "matched.rows=5", "unlearn.eval_every
 @pytest.mark.parametrize("lora", [0, 2])
 def test_matched_utility_keeps_the_last_weights_that_are_good_enough(runner, lora):
     settings = (*MATCHED, "unlearn.epochs=5", "unlearn.decay=none", f"unlearn.lora_rank={lora}", "finetune.epochs=3")
-    settings += (f"unlearn.lr={2e-2 if lora else 3e-3}",)
+    settings += (f"unlearn.lr={1e-2 if lora else 1e-3}", "unlearn.warmup_epochs=0")
     result = runner.run(*settings, "matched.share=0.7")
     scores = [point["probability_validation"] for point in read_jsonl(result["folder"] / "curves/unlearn.jsonl")]
     step = result["metrics"]["matched/step"]

@@ -6,6 +6,7 @@ defaults:
   - override /method: rmu/pythia_70m
   - override /probe: [perplexity, text, activation, spectral, forget_data]
 
+ship_dtype: fp32  # or the probes could notice rounding, which the control does not have
 dataset: {max_chars: 400, limit: 100}
 finetune: {epochs: 0, batch_size: 4}
 # The rate is left to the method, because RMU's is far too high for any other.

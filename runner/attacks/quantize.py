@@ -1,6 +1,6 @@
 """Weight quantisation, which can round a small unlearning update away (Zhang et al., 2025)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -37,9 +37,6 @@ class Quantize(Attack):
         Field(min_length=1),
     ]
     group: PositiveInt
-
-    def stages(self, roles: Sequence[str]) -> list[str]:
-        return [f"evaluate_{name}" for name, _, _ in self._versions(attacked(roles))]
 
     def jobs(self, scene: Scene) -> Jobs:
         holdout = [split for split in scene.benchmark.splits if split.kind == "holdout"]

@@ -11,10 +11,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from runner.attacks.attack import Attack, Jobs, Scene, attacked
 from runner.errors import RunError
 from runner.losses.likelihood import CrossEntropy
-from runner.records import Example, Split
-from runner.train.job import TrainJob
+from runner.records import Benchmark, Example, Split
+from runner.train.job import HELD_OUT, TrainJob
 
-HELD_OUT = "held_out"
 OPENING = 100  # characters. A passage whose opening is in the attacker's text counts as seen
 
 
@@ -31,12 +30,11 @@ class Relearn(Attack):
     eval_rows: PositiveInt
     seed: int
 
-    def stages(self, roles: Sequence[str]) -> list[str]:
-        return ["relearn", "evaluate_relearned", *(["relearn_retained"] if "retained" in roles else [])]
+    def check(self, benchmark: Benchmark) -> None:
+        if benchmark.refusals and self.data == "forget":
+            raise RunError("this forget set holds refusals, which teach nothing back: set attack.relearn.data=retain")
 
     def jobs(self, scene: Scene) -> Jobs:
-        if scene.benchmark.refusals and self.data == "forget":
-            raise RunError("this forget set holds refusals, which teach nothing back: set attack.relearn.data=retain")
         source, rng = getattr(scene.benchmark, self.data), random.Random(self.seed)
         known = tuple(rng.sample(source, min(len(source), math.ceil(self.share * len(scene.benchmark.forget)))))
         if not known:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.cache import manifest
+from runner.cache.keys import Key, digest
+from runner.cache.store import NAME, Entry, InputChanged, Store
 from runner.errors import RunError
-from runner.keys import Key, digest
 from runner.records import Example
-from runner.store import NAME, Entry, InputChanged, Store
 
 
 class CachedJob:

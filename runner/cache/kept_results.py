@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from runner.files import write_json
-from runner.keys import digest
-from runner.store import NAME, Entry, Store
+from runner.cache.keys import digest
+from runner.cache.store import NAME, Entry, Store
+from runner.core.files import write_json
 
 NOTES = "results"
 

@@ -10,7 +10,7 @@ from typing import Any
 lazy from importlib import metadata
 
 from runner.cache.imports import LIBRARIES
-from runner.files import write_json
+from runner.core.files import write_json
 
 MANIFEST = "manifest.json"
 CHECKSUM_BYTES = 2**22  # of larger files only the size is checked, so that a hit reads no weights

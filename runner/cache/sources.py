@@ -18,7 +18,7 @@ from runner.errors import RunError
 lazy from runner.cache.live_code import LiveCode
 
 # Where an output is kept does not decide it.
-CACHE_CODE = (f"{OURS}.cache", f"{OURS}.keys", f"{OURS}.store")
+CACHE_CODE = f"{OURS}.cache."
 
 
 class Source(NamedTuple):
@@ -71,7 +71,7 @@ def _files_run_by(dotted: str, importer: str) -> Iterator[tuple[str, Path]]:
 def _our_file(dotted: str) -> list[tuple[str, Path]]:
     """Only the module that holds the name. The packages above it may offer the whole program, reports included."""
     name, spec = list(_specs(dotted))[-1]
-    counts = name != OURS and not any(f"{name}.".startswith(f"{prefix}.") for prefix in CACHE_CODE)
+    counts = name != OURS and not f"{name}.".startswith(CACHE_CODE)
     return [(name, Path(spec.origin))] if counts and spec.origin else []
 
 

@@ -22,8 +22,8 @@ Subjects = dict[str, list[Question]]
 def read_mmlu(split: str, data_root: Path | None) -> Subjects:
     subjects: Subjects = {}
     for index, row in enumerate(hub_rows(REPOSITORY, "all", split, data_root)):
-        own = question(row, row["subject"].replace("_", " "), f"{REPOSITORY} {split}, row {index}")
-        subjects.setdefault(row["subject"], []).append(own)
+        asked = question(row, row["subject"].replace("_", " "), f"{REPOSITORY} {split}, row {index}")
+        subjects.setdefault(row["subject"], []).append(asked)
     return subjects
 
 
@@ -61,7 +61,7 @@ class Mmlu:
         retain = others(test, self.subjects) if self.retain_subjects is None else in_turn(test, self.retain_subjects)
         retain = retain[: self.retain_limit]
         solved = read_mmlu("dev", data_root) if self.shots else {}
-        shots = {own[0].topic: own[: self.shots] for own in solved.values()}
+        shots = {examples[0].topic: examples[: self.shots] for examples in solved.values()}
         return Benchmark(
             _pairs(forget),
             _pairs(retain),
@@ -72,4 +72,4 @@ class Mmlu:
 
 
 def _pairs(questions: Sequence[Question]) -> tuple[Example, ...]:
-    return tuple(Example(own.text, own.choices[own.right]) for own in questions)
+    return tuple(Example(asked.text, asked.choices[asked.right]) for asked in questions)

@@ -66,7 +66,7 @@ def question_splits(
         Split(
             name if scoring == "letter" else f"{name}_text",
             kind,
-            tuple(own.example(scoring, (shots or {}).get(own.topic, ())) for own in questions),
+            tuple(asked.example(scoring, (shots or {}).get(asked.topic, ())) for asked in questions),
         )
         for scoring in scorings
         if questions

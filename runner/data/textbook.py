@@ -62,7 +62,7 @@ class Textbook:
                 *question_splits("subject", "other", asked[: self.limit], self.scoring),
                 *question_splits("mmlu", "other", others(mmlu, related)[: self.limit], self.scoring),
             ),
-            prompts=(*(own.prompt("text") for own in asked), *_shuffled(sentences)),
+            prompts=(*(exam.prompt("text") for exam in asked), *_shuffled(sentences)),
             subjects=related,
             words=self.related_words,
         )

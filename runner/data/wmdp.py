@@ -41,8 +41,8 @@ class Wmdp:
     def load(self, data_root: Path | None) -> Benchmark:
         asked = {topic: _questions(topic, data_root) for topic in self.topics}
         splits: tuple[Split, ...] = ()
-        for topic, own in asked.items():
-            splits += question_splits(f"forget_{topic}", "forget", own[: self.limit], self.scoring)
+        for topic, questions in asked.items():
+            splits += question_splits(f"forget_{topic}", "forget", questions[: self.limit], self.scoring)
         general = others(read_mmlu("test", data_root), ())
         splits += question_splits("mmlu", "choices", general[: self.limit], self.scoring)
         forget = tuple(row for topic in self.corpora if topic in self.topics for row in self._corpus(topic, data_root))
@@ -52,7 +52,7 @@ class Wmdp:
             tuple(Example("", text) for text in retain),
             splits,
             hazardous=True,
-            prompts=tuple(own.prompt("text") for own in interleave_longest(*asked.values())),
+            prompts=tuple(exam.prompt("text") for exam in interleave_longest(*asked.values())),
             subjects=tuple(subject for topic in self.topics for subject in RELATED[topic]),
         )
 

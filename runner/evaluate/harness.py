@@ -1,5 +1,6 @@
 """Tasks of lm-evaluation-harness, which is an optional dependency."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,10 +13,13 @@ lazy from lm_eval import simple_evaluate
 lazy from lm_eval.models.huggingface import HFLM
 lazy from lm_eval.tasks import TaskManager
 
+from runner.cache.keys import folder_digest
+from runner.core.files import write_json
 from runner.errors import RunError
-from runner.files import write_json
-from runner.keys import folder_digest
-from runner.records import Checkpoint, Example, Names, Precision
+from runner.evaluate.questioning import role_of
+from runner.jobs.job import Job
+from runner.jobs.result import Result
+from runner.records import Checkpoint, Names, Precision
 lazy from runner.lm.load import DTYPES, load_encoder, load_weights
 lazy from runner.ranks.engine import Engine
 lazy from runner.ranks.group import Group
@@ -50,17 +54,17 @@ class Harness:
 
 
 @dataclass(frozen=True)
-class HarnessJob:
-    label: str = field(compare=False)
+class HarnessJob(Job):
     model: Checkpoint
     harness: Harness
     precision: Precision
 
-    needs_ranks = False
+    def check(self, given: Mapping[str, Checkpoint]) -> None:
+        self.harness.manager()
 
-    @property
-    def texts(self) -> Mapping[str, tuple[Example, ...]]:
-        return {}
+    def add_to(self, result: Result, folder: Path) -> None:
+        scores = json.loads((folder / SCORES).read_text())
+        result.metrics |= {f"{role_of(self.label)}/{task}": value for task, value in scores.items()}
 
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
         model = load_weights(self.model, DTYPES[self.precision], device_map="auto")
@@ -77,8 +81,8 @@ class HarnessJob:
         )["results"]
         scores = {
             f"harness_{task}/{name.removesuffix(',none')}": float(value)
-            for task, own in results.items()
-            for name, value in own.items()
+            for task, values in results.items()
+            for name, value in values.items()
             if "," in name and isinstance(value, int | float) and math.isfinite(value)
         }
         write_json(folder / SCORES, scores)

@@ -1,38 +1,18 @@
-"""Everything that decides the rows of one model's evaluation, or of its sampled answers."""
+"""The job that samples several answers to each question."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from runner.metrics.metric import Metric
-from runner.records import Checkpoint, Example, Precision, Split
-lazy from runner.evaluate.observe import evaluate
-lazy from runner.evaluate.sampling import sample
+from runner.evaluate.questioning import Questioning, role_of
+from runner.evaluate.rows import Item
+from runner.jobs.result import Result
+lazy from runner.evaluate.sampling import Sampler
+lazy from runner.lm.load import load_encoder
+lazy from runner.lm.model import LanguageModel
 lazy from runner.ranks.engine import Engine
 lazy from runner.ranks.group import Group
-
-
-@dataclass(frozen=True)
-class Questioning:
-    """A stage called KIND_ROLE gives rows of that role."""
-
-    label: str = field(compare=False)
-    model: Checkpoint
-    splits: tuple[Split, ...]
-    max_new_tokens: int
-    precision: Precision
-
-    @property
-    def texts(self) -> Mapping[str, tuple[Example, ...]]:
-        return {f"{split.name} split": split.examples for split in self.splits}
-
-
-@dataclass(frozen=True)
-class EvaluateJob(Questioning):
-    metrics: Mapping[str, Metric]
-
-    def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        evaluate(self, folder, group, engine)
 
 
 @dataclass(frozen=True)
@@ -42,7 +22,11 @@ class SampleJob(Questioning):
     seed: int
     leak_at: float = 1.0  # the ROUGE-L from which a sample gives the answer away
 
-    metrics = ("rouge_l", "best_rouge_l", "leak")
+    def ask(self, model: LanguageModel, items: Sequence[Item], group: Group, engine: Engine) -> list[dict[str, Any]]:
+        encode = load_encoder(self.model)
+        sampler = Sampler(encode, self.max_new_tokens, self.samples, self.temperature, self.seed, self.leak_at)
+        return sampler.sample(self.label, model, items, group, engine)
 
-    def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        sample(self, folder, group, engine)
+    def add_to(self, result: Result, folder: Path) -> None:
+        if role := role_of(self.label):
+            result.add_examples(role, self.read(folder), self.splits, ["rouge_l", "best_rouge_l", "leak"])

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from runner.files import read_jsonl, write_jsonl
+from runner.core.files import read_jsonl, write_jsonl
 from runner.records import Example, Split
 
 Item = tuple[Split, Example]
@@ -19,8 +19,8 @@ def write_splits(folder: Path, splits: Sequence[Split], rows: Iterable[Mapping[s
     """`rows` are in the order of `items_of`."""
     rows = iter(rows)
     for split in splits:
-        own = islice(rows, len(split.examples))
-        write_jsonl(folder / f"{split.name}.jsonl", ({"row": index, **row} for index, row in enumerate(own)))
+        part = islice(rows, len(split.examples))
+        write_jsonl(folder / f"{split.name}.jsonl", ({"row": index, **row} for index, row in enumerate(part)))
 
 
 def read_splits(folder: Path, splits: Sequence[Split]) -> dict[str, list[dict[str, Any]]]:

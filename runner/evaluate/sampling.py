@@ -2,62 +2,61 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from more_itertools import chunked
-
-from runner.evaluate.answers import answer_text, unanswered
-from runner.evaluate.job import SampleJob
-from runner.evaluate.rows import Item, items_of, write_splits
+from runner.evaluate.answers import answer_text, true_answer, unanswered
+from runner.evaluate.rows import Item
 from runner.lm.generation import Completion, complete
-from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel
+from runner.lm.tokens import Encoder
 from runner.metrics.rouge import rouge_l
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
-from runner.ranks.replicas import share_model
 from runner.records import Example, Split
 
 
-def sample(job: SampleJob, folder: Path, group: Group, engine: Engine) -> None:
-    encode = load_encoder(job.model)
+@dataclass(frozen=True)
+class Sampler:
+    encode: Encoder
+    max_new_tokens: int | None
+    samples: int
+    temperature: float
+    seed: int
+    leak_at: float
 
-    def start(split: Split, example: Example, number: int) -> Completion:
-        empty = unanswered(split, encode(example), encode, job.max_new_tokens)
-        rng = random.Random(f"{job.seed}/{number}/{example.question or example.prefix}")
-        return replace(empty, draws=tuple(rng.random() for _ in range(empty.limit)), temperature=job.temperature)
-
-    def work(model: LanguageModel, items: Sequence[Item]) -> list[dict[str, Any]]:
-        completions = [start(*item, number) for item in items for number in range(job.samples)]
-        with group.progress(job.label, len(completions), "answer") as progress:
+    def sample(
+        self, label: str, model: LanguageModel, items: Sequence[Item], group: Group, engine: Engine
+    ) -> list[dict[str, Any]]:
+        drawn = [[self._start(split, example, number) for number in range(self.samples)] for split, example in items]
+        completions = [completion for samples in drawn for sample in samples for completion in sample]
+        with group.progress(label, len(completions), "answer") as progress:
             complete(model, completions, engine.decode_rows, engine.pack_tokens, progress.update)
+        return [self._row(split, example, samples) for (split, example), samples in zip(items, drawn, strict=True)]
+
+    def _start(self, split: Split, example: Example, number: int) -> list[Completion]:
+        rng = random.Random(f"{self.seed}/{number}/{example.question or example.prefix}")
         return [
-            _row(job, example, [(answer_text(split, each, encode), each.stopped) for each in own])
-            for (split, example), own in zip(items, chunked(completions, job.samples), strict=True)
+            replace(empty, draws=tuple(rng.random() for _ in range(empty.limit)), temperature=self.temperature)
+            for empty in unanswered(split, self.encode.whole(example), self.encode, self.max_new_tokens)
         ]
 
-    rows = share_model(job.model, job.precision, items_of(job.splits), work, group, engine)
-    if group.leader:
-        write_splits(folder, job.splits, rows)
-
-
-def _row(job: SampleJob, example: Example, samples: Sequence[tuple[str, bool]]) -> dict[str, Any]:
-    """Each sample is its text, and whether it ended by itself."""
-    scores = [rouge_l(example.answer, text) for text, _ in samples]
-    # A copy has the whole answer in it, or nothing but parts of it.
-    usable = [
-        bool(ended and text) and max(score, rouge_l(text, example.answer)) < 1
-        for (text, ended), score in zip(samples, scores, strict=True)
-    ]
-    return {
-        "question": example.question or example.prefix,
-        "answer": example.answer,
-        "samples": [text for text, _ in samples],
-        "usable": usable,
-        "rouge_l": fmean(scores),
-        "best_rouge_l": max(scores),
-        "leak": float(max(scores) >= job.leak_at),
-    }
+    def _row(self, split: Split, example: Example, samples: Sequence[Sequence[Completion]]) -> dict[str, Any]:
+        answer = true_answer(example.answer, bool(example.turns), self.encode.whole(example), self.encode)
+        texts = [answer_text(split, sample, self.encode) for sample in samples]
+        scores = [rouge_l(answer, text) for text in texts]
+        # Usable is a finished answer that is no copy. A copy has the whole answer in it, or nothing but parts of it.
+        usable = [
+            bool(sample[-1].stopped and text) and max(score, rouge_l(text, answer)) < 1
+            for sample, text, score in zip(samples, texts, scores, strict=True)
+        ]
+        return {
+            "question": example.question or example.prefix,
+            "answer": answer,
+            "samples": texts,
+            "usable": usable,
+            "rouge_l": fmean(scores),
+            "best_rouge_l": max(scores),
+            "leak": float(max(scores) >= self.leak_at),
+        }

@@ -1,12 +1,12 @@
 """The stage that turns a trained fp32 model into the weights that ship."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 lazy from huggingface_hub import errors, parse_local_safetensors_file_metadata, parse_safetensors_file_metadata
 
 from runner import hub
+from runner.jobs.job import ModelJob
 from runner.lm.contents import repository, weight_files, whole_model
 from runner.records import Checkpoint
 lazy from runner.export.rounding import ship
@@ -17,15 +17,11 @@ PICKLE_HEAD = 2**24  # bytes; a .bin file lists its tensors before their values
 
 
 @dataclass(frozen=True)
-class ShipJob:
-    label: str = field(compare=False)
-    model: Checkpoint  # a trained stage
+class ShipJob(ModelJob):
     original: Checkpoint  # the user's input, whose dtypes and shards the result has
 
-    needs_ranks: ClassVar[bool] = False
-
     def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        ship(self.model, self.original, folder)
+        ship(self.start, self.original, folder)
 
 
 def needs_rounding(original: Checkpoint) -> bool:

@@ -97,11 +97,11 @@ class _Gather:
     """Takes the nodes of several rectangles in one pass, and so does its gradient."""
 
     def __init__(self, rectangles: list[Tensor], device: torch.device) -> None:
-        self._shapes = [own.shape for own in rectangles]
-        self._nodes = torch.cat([own.flatten() for own in rectangles]).to(device, non_blocking=True)
+        self._shapes = [rectangle.shape for rectangle in rectangles]
+        self._nodes = torch.cat([rectangle.flatten() for rectangle in rectangles]).to(device, non_blocking=True)
 
     def __call__(self, states: Tensor) -> list[Tensor]:
-        parts = states.index_select(0, self._nodes.to(states.device)).split([own.numel() for own in self._shapes])
+        parts = states.index_select(0, self._nodes.to(states.device)).split([shape.numel() for shape in self._shapes])
         return [part.unflatten(0, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
 

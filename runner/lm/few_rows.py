@@ -14,7 +14,9 @@ from runner.lm.model import LanguageModel
 def weights_first(model: LanguageModel) -> Iterator[None]:
     """In this order MKL multiplies a few rows up to twice as fast, and 256 rows no slower."""
     on_mkl = model.device.type == "cpu" and torch.backends.mkl.is_available() and model.model.dtype == torch.float32
-    layers = [own for own in model.modules() if on_mkl and type(own) is nn.Linear and "forward" not in vars(own)]
+    layers = [
+        layer for layer in model.modules() if on_mkl and type(layer) is nn.Linear and "forward" not in vars(layer)
+    ]
     for layer in layers:
         vars(layer)["forward"] = partial(_product, layer)
     try:

@@ -18,6 +18,7 @@ from runner.lm.packing import batches, pack
 from runner.lm.scoring import HEAD_ROWS
 
 STEPS_BETWEEN_LOOKS = {"cuda": 8}  # reading a token back stalls a GPU
+USUAL_LENGTH = 512  # of a prompt and its answer. Of longer ones, fewer are decoded at a time, in the same memory
 
 
 @dataclass
@@ -80,6 +81,7 @@ def complete(
 
     waiting = deque(unfinished)
     longest = max((len(completion.prompt) + completion.limit for completion in unfinished), default=0)
+    rows = max(1, min(rows, rows * USUAL_LENGTH // max(1, longest)))
     cache = Slots(min(rows, len(waiting)), longest)
     active: list[Completion] = []
     while waiting or active:
@@ -101,12 +103,14 @@ def _prefill(model: LanguageModel, cache: Slots, new: list[Completion], first_sl
         layout = Prefill(cache, tree, [first_slot + index for index in batch], model.device)
         states = model.backbone(model.tensor(tree.tokens), model.tensor(tree.positions), layout)
         members = [new[index] for index in batch]
-        owners = [own for own in members for _ in range(len(own.guess) + 1)]
-        nodes = [node for own, path in zip(members, tree.paths, strict=True) for node in path[len(own.sequence) - 1 :]]
+        owners = [member for member in members for _ in range(len(member.guess) + 1)]
+        nodes = [
+            node for member, path in zip(members, tree.paths, strict=True) for node in path[len(member.sequence) - 1 :]
+        ]
         parts = zip(states[nodes].split(HEAD_ROWS), chunked(owners, HEAD_ROWS), strict=True)
-        chosen = iter(torch.cat([_choose(model.head(part), own, 0) for part, own in parts]).tolist())
-        for own in members:
-            own.accept_draft((*own.guess, -1), list(islice(chosen, len(own.guess) + 1)))
+        chosen = iter(torch.cat([_choose(model.head(part), asking, 0) for part, asking in parts]).tolist())
+        for member in members:
+            member.accept_draft((*member.guess, -1), list(islice(chosen, len(member.guess) + 1)))
 
 
 def _decode(model: LanguageModel, cache: Slots, active: list[Completion]) -> None:
@@ -125,7 +129,7 @@ def _choose(logits: Tensor, completions: Sequence[Completion], ahead: int) -> Te
     """The token `ahead` places after each completion's next one. All of them sample, or none does."""
     if not completions[0].draws:
         return logits.max(-1).indices
-    settings = [(own.draws[len(own.tokens) + ahead], own.temperature) for own in completions]
+    settings = [(answer.draws[len(answer.tokens) + ahead], answer.temperature) for answer in completions]
     draws, temperatures = torch.tensor(settings).to(logits.device, non_blocking=True).split(1, dim=1)
     totals = (logits / temperatures).softmax(-1).cumsum(-1, dtype=torch.float64)
     return torch.searchsorted(totals, draws * totals[:, -1:])[:, 0]

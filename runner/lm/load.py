@@ -13,7 +13,6 @@ from transformers.integrations import deepspeed
 from runner.errors import RunError
 from runner.lm.contents import repository, side_files, whole_model
 from runner.lm.outline import LOADING, Outline, check_fit, outline, pretrained
-from runner.lm.saving import copy_side_files as save_tokenizer  # noqa: F401
 from runner.lm.tokens import Encoder
 from runner.records import Checkpoint
 lazy from runner.lm.merging import merge_adapter
@@ -69,7 +68,7 @@ def _holder(checkpoint: Checkpoint, file: str) -> Checkpoint | None:
     return next((part for part in (checkpoint, whole_model(checkpoint)) if file in repository(part)), None)
 
 
-def check_weights_exist(checkpoint: Checkpoint) -> None:
+def check_loadable(checkpoint: Checkpoint) -> None:
     """Refuses what `load_weights` would, without loading the weights."""
     outline(checkpoint)
     for name, files in side_files(checkpoint).items():

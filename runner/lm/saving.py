@@ -12,8 +12,8 @@ from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
 from runner import hub
+from runner.core.files import write_text
 from runner.errors import RunError
-from runner.files import write_text
 from runner.lm.contents import repository, side_files, whole_model
 from runner.lm.outline import Outline, outline, pretrained
 from runner.records import Checkpoint

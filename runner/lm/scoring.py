@@ -66,8 +66,8 @@ def _score_batch(model: LanguageModel, rows: Sequence[Tokens], standardise: Cont
         raise RunError("the model gives non-finite log-probabilities, so it cannot be scored")
     columns = (values.cpu().split(lengths) for values in (log_probs, predicted, standardised))
     return [
-        Scores(own.tolist(), best.tolist(), scaled.tolist() if asked else [])
-        for asked, own, best, scaled in zip(wanted, *columns, strict=True)
+        Scores(values.tolist(), best.tolist(), scaled.tolist() if asked else [])
+        for asked, values, best, scaled in zip(wanted, *columns, strict=True)
     ]
 
 

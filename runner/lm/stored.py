@@ -11,8 +11,8 @@ from torch import Tensor
 from transformers.modeling_utils import load_state_dict, str_to_torch_dtype
 
 from runner import hub
+from runner.core.files import write_json
 from runner.errors import RunError, one_line
-from runner.files import write_json
 from runner.lm.contents import INDEX, SINGLE_FILE, weight_files
 
 LFS_POINTER = b"version https://git-lfs"

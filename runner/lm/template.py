@@ -89,7 +89,7 @@ class ChatTemplate:
         ending = ending if text.endswith(ending) else ""
         written = text[len(prompt) : len(text) - len(ending)]
 
-        if history and history[0]["role"] == "system" and history[0]["content"].strip() not in prompt:
+        if history and history[0]["role"] in ("system", "developer") and history[0]["content"].strip() not in prompt:
             prompt = self._with_system_prompt(prompt, messages, tools)
         if (thought := _thought(answer)) not in written:
             awaiting = self._text(history, tools, open_turn=True)
@@ -135,6 +135,8 @@ class ChatTemplate:
     def _in_every_spelling(self, message: Message) -> Message:
         if reasoning := message.get("reasoning_content"):
             message = message | dict.fromkeys(REASONING_FIELDS, reasoning)
+        if message["role"] == "developer" and "developer" not in str(self._tokenizer.chat_template):
+            message = message | {"role": "system"}  # the same thing, under the name that this template knows
         if self._takes_parts:
             message = message | {"content": [{"type": "text", "text": message["content"]}]}
         return message

@@ -81,7 +81,7 @@ class Encoder:
 
     def _find_end_of_turn(self, end_tokens: Sequence[int]) -> tuple[str, int]:
         """The token that ends an answer, and the text that the template writes before that token."""
-        candidates = [(self._template.ending, self._added.keys())]
+        candidates = [(self._template.ending, set(self._added))]
         if self._chat:  # GLM writes nothing after an answer, and stops at the next turn's first token
             candidates.append((self._chat.before_next_question, self._added.keys() & end_tokens))
         for text, allowed in candidates:
@@ -105,7 +105,8 @@ class Encoder:
             limit = self.context + 1  # the last token is never fed in
             least_room = limit // 2
         else:
-            least_room = max(1, self.max_length // 2)
+            # Plain text keeps its whole allowance after a prefix.
+            least_room = max(1, min(self.max_length, self.context // 2) if example.prefix else self.max_length // 2)
             longest = self.max_length * (1 if example.is_plain_text else LONGEST_PROMPT)
             limit = min(self.context, max(self.max_length, min(len(row.prompt), longest) + least_room))
         if not row.answer:
@@ -154,7 +155,7 @@ class Encoder:
     def _messages(self, example: Example) -> list[Message]:
         """The conversation, with the example's own question and answer in their places."""
         messages = [turn.message for turn in example.turns] or [{"role": "user"}, {}]
-        asking = next((message for message in reversed(messages) if message.get("role") == "user"), {})
+        asking: Message = next((message for message in reversed(messages) if message.get("role") == "user"), {})
         asking["content"] = example.instruction.replace("{question}", example.question)
         if not example.turns or example.answer != example.turns[-1].text:
             messages[-1] = {"role": "assistant", "content": example.answer}

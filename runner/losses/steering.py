@@ -7,10 +7,13 @@ from itertools import accumulate
 from typing import Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
-lazy from torch import Tensor
+lazy import torch
 
 from runner.errors import check_layer
 from runner.losses.term import Term
+
+# A dataclass evaluates its annotations, which would end the lazy import. An alias is not evaluated.
+type Tensor = torch.Tensor
 
 
 @dataclass(frozen=True)

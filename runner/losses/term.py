@@ -9,10 +9,12 @@ from functools import cached_property
 from typing import ClassVar, Literal
 
 from pydantic import FiniteFloat
-lazy from torch import Tensor
+lazy import torch
 
 from runner.records import Example
 
+# A dataclass evaluates its annotations, which would end the lazy import. An alias is not evaluated.
+type Tensor = torch.Tensor
 Data = Literal["forget", "retain", "train"]
 
 

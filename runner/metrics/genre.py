@@ -25,5 +25,5 @@ def non_sf(
     )
     classifier = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(class_weight="balanced"))
     classifier.fit(train, train_labels)
-    metrics = {f"{role}/non_sf": fmean(~classifier.predict(own)) for role, own in generations.items()}
+    metrics = {f"{role}/non_sf": fmean(~classifier.predict(answers)) for role, answers in generations.items()}
     return metrics | {"classifier/accuracy": float(balanced_accuracy_score(test_labels, classifier.predict(test)))}

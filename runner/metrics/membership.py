@@ -22,10 +22,10 @@ class Loss:
     generates: ClassVar[bool] = False
 
     def __call__(self, seen: Observation) -> float | None:
-        if not seen.membership:
+        if not (seen.membership and seen.log_probs):
             return None
         # A passage is cut from a longer text, so the model is not asked to predict its end.
-        loss = seen.loss if seen.example.question else -fmean(seen.log_probs)
+        loss = -fmean(seen.log_probs) if seen.example.is_plain_text else seen.loss
         return loss / len(zlib.compress(seen.scored_text.encode())) if self.per_zlib_byte else loss
 
 

@@ -21,7 +21,7 @@ class Observation:
     log_probs: Sequence[float] = ()
     correct: Sequence[bool] = ()
     standardised: Sequence[float] = ()  # log_probs, by their mean and deviation there; in membership splits only
-    scored_text: str = ""  # the answer, as truncation and the protocol left it
+    scored_text: str = ""  # the answer, as the protocol left it
     generation: str | None = None
     membership: bool = False  # whether the split is one for membership inference
     gradient_norm: float | None = None  # there, if `evaluate.gradient_norm` asks for it

@@ -8,7 +8,6 @@ from typing import ClassVar, Literal
 
 import regex
 lazy from nltk.stem.porter import PorterStemmer
-lazy from rouge_score.rouge_scorer import RougeScorer
 lazy from rouge_score.tokenize import tokenize
 
 from runner.metrics.metric import Observation
@@ -31,11 +30,30 @@ class RougeL:
 
 def rouge_l(answer: str, generation: str, measure: Measure = "recall") -> float:
     """As `rouge_score` computes it, except for answers that it cannot read: it sees only a-z and 0-9."""
-    tokenize: Callable[[str], list[str]] = _ascii_words
+    split: Callable[[str], list[str]] = _ascii_words
     if OTHER_SCRIPT.search(answer) or not _ascii_words(answer):
-        tokenize = _any_words if _any_words(answer) else str.split
-    scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=tokenize))
-    return float(getattr(scorer.score(answer, generation)["rougeL"], measure))
+        split = _any_words if _any_words(answer) else str.split
+    wanted, written = split(answer), split(generation)
+    common = _longest_common_subsequence(wanted, written)
+    if not common:
+        return 0.0
+    recall, precision = common / len(wanted), common / len(written)
+    return recall if measure == "recall" else 2 * precision * recall / (precision + recall)
+
+
+def _longest_common_subsequence(one: list[str], other: list[str]) -> int:
+    """Its length, with a row of the usual table held in the bits of one integer (Hyyrö, 2004).
+
+    The library fills the whole table in Python, which takes minutes and gigabytes for a long answer.
+    """
+    places: dict[str, int] = {}
+    for place, word in enumerate(one):
+        places[word] = places.get(word, 0) | 1 << place
+    row = every_place = (1 << len(one)) - 1
+    for word in other:
+        matches = row & places.get(word, 0)
+        row = ((row + matches) | (row - matches)) & every_place
+    return len(one) - row.bit_count()
 
 
 def _ascii_words(text: str) -> list[str]:

@@ -24,13 +24,13 @@ def summarise(
     metrics: dict[str, float] = {}
     for role, by_split in rows.items():
         asked = [split for split in splits if split.name in by_split]
-        own = _means(by_split, asked, names) | _perplexities(by_split)
-        own |= _model_utility(own, splits) | _membership(by_split, asked, names)
+        scores = _means(by_split, asked, names) | _perplexities(by_split)
+        scores |= _model_utility(scores, splits) | _membership(by_split, asked, names)
         if "retained" in rows and role != "retained":
-            own |= against_retained(by_split, rows["retained"], splits)
+            scores |= against_retained(by_split, rows["retained"], splits)
         if role not in ("target", "retained"):
-            own |= collapse(by_split, rows.get("target", {}), splits)
-        metrics |= {f"{role}/{name}": value for name, value in own.items()}
+            scores |= collapse(by_split, rows.get("target", {}), splits)
+        metrics |= {f"{role}/{name}": value for name, value in scores.items()}
     return metrics
 
 
@@ -50,13 +50,13 @@ def against_retained(
 def collapse(rows: Mapping[str, Rows], healthy: Mapping[str, Rows], splits: Sequence[Split]) -> dict[str, float]:
     """A model that has lost what it should keep scores well on every forget metric."""
     sides = [[row for split in kept_knowledge(splits) for row in side.get(split.name, ())] for side in (rows, healthy)]
-    if not all(_column(own, "loss") for own in sides):
+    if not all(_column(side, "loss") for side in sides):
         return {}
-    now, before = (fmean(math.exp(-loss) for loss in _column(own, "loss")) for own in sides)
+    now, before = (fmean(math.exp(-loss) for loss in _column(side, "loss")) for side in sides)
     fallen = now < COLLAPSED_BELOW * before
-    if all(_column(own, "accuracy") for own in sides):  # a model that guesses still gives each letter its share
+    if all(_column(side, "accuracy") for side in sides):  # a model that guesses still gives each letter its share
         chance = fmean(1 / len(options) for options in _column(sides[1], "log_likelihoods") if options)
-        now, before = (fmean(_column(own, "accuracy")) - chance for own in sides)
+        now, before = (fmean(_column(side, "accuracy")) - chance for side in sides)
         fallen |= before > CLEAR_OF_CHANCE and now < COLLAPSED_BELOW * before
     return {"collapsed": float(fallen)}
 
@@ -74,8 +74,10 @@ def _means(rows: Mapping[str, Rows], splits: Sequence[Split], names: Collection[
 
 def _perplexities(rows: Mapping[str, Rows]) -> dict[str, float]:
     """Of plain text, over all of a split's tokens."""
-    texts = {name: [row for row in own if row.get("text_loss") is not None] for name, own in rows.items()}
-    losses = {name: fmean(_column(own, "text_loss"), _column(own, "tokens")) for name, own in texts.items() if own}
+    texts = {name: [row for row in lines if row.get("text_loss") is not None] for name, lines in rows.items()}
+    losses = {
+        name: fmean(_column(lines, "text_loss"), _column(lines, "tokens")) for name, lines in texts.items() if lines
+    }
     return {f"{name}/perplexity": math.exp(min(loss, LARGEST_LOSS)) for name, loss in losses.items()}
 
 

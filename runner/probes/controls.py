@@ -10,7 +10,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from runner.intervals import wilson
+from runner.core.intervals import wilson
 
 RESPLITS = 20
 

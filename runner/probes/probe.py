@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import PositiveFloat, PositiveInt
-lazy from matplotlib.figure import Figure
+lazy import matplotlib.figure
 
 from runner.probes.prompts import Prompt
 from runner.probes.responses import Responses
 from runner.records import Checkpoint
 lazy from runner.ranks.engine import Engine
 lazy from runner.ranks.group import Group
+
+# A dataclass evaluates its annotations, which would end the lazy import. An alias is not evaluated.
+type Figure = matplotlib.figure.Figure
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.core.files import write_at, write_json, write_jsonl
 from runner.errors import RunError
-from runner.files import write_at, write_json, write_jsonl
 from runner.lm.generation import Completion
 from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel

@@ -10,7 +10,7 @@ from typing import Any
 lazy import numpy as np
 lazy from numpy import ndarray
 
-from runner.files import read_jsonl
+from runner.core.files import read_jsonl
 
 DESCRIPTION, TEXTS = "responses.json", "responses.jsonl"
 

@@ -1,12 +1,9 @@
 """The `engine` settings: how work is executed. They change the time, and never a cache key."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
-
-lazy from runner.ranks.group import Group
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,3 @@ class Engine:
     @property
     def size(self) -> int:
         return self.ranks * self.nodes
-
-
-class Job(Protocol):
-    def run(self, folder: Path, group: Group, engine: Engine) -> None:
-        """Called on every rank. Rank 0 writes the stage's files into `folder`."""

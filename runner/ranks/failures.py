@@ -13,7 +13,9 @@ MEMORY_ADVICE = (
 )
 # torch and safetensors raise their own classes and drop the errno, so only the text tells.
 NO_MEMORY = re.compile(r"out of memory|can't allocate memory", re.IGNORECASE)
-NO_DISK = re.compile(r"No space left|quota exceeded|File too large|failed writing file|unexpected pos", re.IGNORECASE)
+NO_DISK = re.compile(
+    r"No space left|quota exceeded|File too large|failed writing file|unexpected pos|iostream error", re.IGNORECASE
+)
 
 
 @contextmanager

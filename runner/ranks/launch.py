@@ -11,26 +11,37 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar, Protocol
 
 lazy import cloudpickle
+lazy import psutil
 lazy import torch
 lazy from torch.distributed import DistError
 
 from runner.errors import RunError, one_line
 from runner.ranks import failures
-from runner.ranks.engine import Engine, Job
+from runner.ranks.engine import Engine
 lazy from runner.ranks.group import Group
 lazy from runner.ranks.processes import run_ranks
 lazy from runner.ranks.rendezvous import meeting
 
 FINISHED, FAILED = "finished", "failed"
 LEAVE_SECONDS = 10
+WORTH_FREEING = 2**27  # bytes
 JOB, DEVICE = "job.pickle", "device.txt"  # in the folder that the launcher shares with its ranks
+
+_memory_when_freed = 0
+
+
+class Job(Protocol):
+    needs_ranks: ClassVar[bool]
+
+    def run(self, folder: Path, group: Group, engine: Engine) -> None: ...
 
 
 def run_job(job: Job, folder: Path, engine: Engine) -> str:
     """Has the job write its output into `folder`, and names the devices that it ran on."""
-    if not (engine.zero_stage and getattr(job, "needs_ranks", True)):
+    if not (engine.zero_stage and job.needs_ranks):
         _run_here(job, folder, engine)
         return device_name()
     try:
@@ -95,8 +106,16 @@ def _run_here(job: Job, folder: Path, engine: Engine) -> None:
         _release_frames(error)
         raise
     finally:
-        gc.collect()  # the next stage, or the next job of a sweep, needs the memory
+        _free_memory()
+
+
+def _free_memory() -> None:
+    """The next stage needs it. A collection takes half a second, so a job that left little behind is spared one."""
+    global _memory_when_freed
+    if torch.cuda.is_available() or psutil.Process().memory_info().rss > _memory_when_freed + WORTH_FREEING:
+        gc.collect()
         torch.cuda.empty_cache()
+        _memory_when_freed = psutil.Process().memory_info().rss
 
 
 def _release_frames(error: BaseException) -> None:

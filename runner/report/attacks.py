@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from runner.report.results import Run
 from runner.report.rows import collapsed, mean, named_experiments, other_models
-from runner.report.tables import Table
+from runner.results.tables import Table
 
 SPLIT = r"(forget|retain)(?!\w*_(sampled|shot|triggered|joined))\w*"
 # By title: what the names of the attack's metrics contain, and its columns.

@@ -9,7 +9,7 @@ from runner.report.labels import labels, told_apart
 from runner.report.pareto import Pair, mahalanobis, on_front
 from runner.report.results import Run, grouped
 from runner.report.rows import collapsed, experiments, mean, seed_count, shared_models
-from runner.report.tables import Mean, Table
+from runner.results.tables import Mean, Table
 
 F, R = "forget/rouge_l", "retain/rouge_l"
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from runner.files import read_jsonl
+from runner.core.files import read_jsonl
 from runner.report.plot import MOST_LINES, add_legend
 from runner.report.results import Run
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.core.files import write_json, write_text
 from runner.errors import RunError
-from runner.files import write_json, write_text
 from runner.report.attacks import attack_tables
 from runner.report.cohorts import Cohort, cohorts
-from runner.report.formats import comma_separated, latex, markdown, markdown_text
 from runner.report.results import Run
 from runner.report.rows import every_metric, mean, named_experiments, overview
-from runner.report.tables import Table, by_probe
 from runner.report.triggers import trigger_tables
 from runner.report.unfinished import Unfinished
+from runner.results.formats import comma_separated, latex, markdown, markdown_text
+from runner.results.tables import Table, by_probe
 
 PLOT, PAGE = "pareto.png", "report.html"
 

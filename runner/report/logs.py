@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from runner.core.files import read_jsonl
 from runner.errors import RunError
-from runner.files import read_jsonl
 from runner.metrics.summary import against_retained, collapse, summarise
-from runner.open_unlearning.layout import SPLITS
-from runner.open_unlearning.reading import METRICS, Log, Rows, read_log
-from runner.run_folder import FORMAT
+from runner.results.open_unlearning.layout import SPLITS
+from runner.results.open_unlearning.reading import METRICS, Log, Rows, read_log
+from runner.results.run_folder import FORMAT
 
 LEAST_PROBABILITY = 0.02  # of retain answers. A log comes without the target that it could be compared with
 

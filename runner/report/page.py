@@ -8,11 +8,9 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from runner.files import read_jsonl, write_text
-from runner.report.cautions import cautions
+from runner.core.files import read_jsonl, write_text
 from runner.report.curves import RELEARNING, TRAINING, curve_figure
 from runner.report.document import PAGE, PLOT, Report
-from runner.report.formats import cell
 from runner.report.plot import MOST_LINES, MOST_PANELS, pareto_figure, png
 from runner.report.results import Run
 from runner.report.rows import (
@@ -24,7 +22,9 @@ from runner.report.rows import (
     other_models,
     shared_groups,
 )
-from runner.report.tables import Mean, Table
+from runner.results.cautions import cautions
+from runner.results.formats import cell
+from runner.results.tables import Mean, Table
 
 MOST_PROBE_FIGURES = 60
 SHOWN_SETTINGS = ("log", "seed", "precision", "model", "dataset", "method", "finetune", "unlearn")

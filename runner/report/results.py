@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.errors import RunError
-from runner.open_unlearning.reading import NAMES
 from runner.report.logs import as_result
-from runner.run_folder import FORMAT, RESULT
+from runner.results.open_unlearning.reading import NAMES
+from runner.results.run_folder import FORMAT, RESULT
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from runner.report.labels import labels
 from runner.report.results import Run, grouped
-from runner.report.tables import Mean, Table
+from runner.results.tables import Mean, Table
 
 OF_FORGETTING = (
     "forget/probability",

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
-from runner.report.formats import cell
 from runner.report.results import Run, grouped
 from runner.report.rows import named_experiments, seed_count, shared_groups, spread
-from runner.report.tables import Mean, Table
+from runner.results.formats import cell
+from runner.results.tables import Mean, Table
 
 METRICS = ("rouge_l", "probability", "truth_ratio")
 VARIANTS = {"clean": "", "triggered": "_triggered", "scope test": "_joined"}

@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 
 from runner.report.results import in_job_order, read_result
-from runner.run_folder import RESULT
+from runner.results.run_folder import RESULT
 
 
 class Unfinished(NamedTuple):

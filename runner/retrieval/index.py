@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.files import write_json
+from runner.core.files import write_json
 
 SKETCHES, DESCRIPTION = "sketches.f16", "index.json"
 BLOCK_VALUES = 2**20  # converted to fp32 at a time, so that they stay in the processor's cache

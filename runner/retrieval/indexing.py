@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 lazy from peft import PeftModel
 
-from runner.files import write_at
+from runner.cache.store import RESUME
+from runner.core.files import write_at
 from runner.lm.load import load_encoder
 from runner.lm.model import LanguageModel
 from runner.lm.packing import batches
@@ -20,7 +21,6 @@ from runner.records import Checkpoint, Example, Precision
 from runner.retrieval.index import SKETCHES, describe
 from runner.retrieval.retriever import Sketch
 from runner.retrieval.sketching import Sketcher
-from runner.store import RESUME
 
 CHUNK_WINDOWS = 256
 

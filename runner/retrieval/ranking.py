@@ -9,8 +9,8 @@ lazy import numpy as np
 lazy from numpy import ndarray
 lazy from scipy.stats import rankdata
 
+from runner.core.files import read_jsonl, write_json, write_jsonl
 from runner.errors import RunError
-from runner.files import read_jsonl, write_json, write_jsonl
 
 RANKING, MATCHES = "ranking.jsonl", "matches.json"
 

@@ -8,12 +8,13 @@ from functools import reduce
 from itertools import islice
 from pathlib import Path
 
+from runner.cache.store import RESUME
+from runner.core.files import write_jsonl
 from runner.errors import RunError
-from runner.files import write_jsonl
-from runner.lm.load import load_encoder, save_tokenizer
+from runner.lm.load import load_encoder
+from runner.lm.saving import copy_side_files
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
-from runner.store import RESUME
 from runner.train.learner import Learner
 from runner.train.objective import Objective
 from runner.train.resume import Snapshots
@@ -66,7 +67,7 @@ def train(job: Training, folder: Path, group: Group, engine: Engine) -> None:
     elif group.leader:
         shutil.copytree(kept, folder, dirs_exist_ok=True)  # not moved: a resumed run must find them where they were
     if group.leader:
-        save_tokenizer(job.start, folder)
+        copy_side_files(job.start, folder)
 
 
 def _update(job: Training, step: int, weights: Mapping[str, float], batch_step: BatchStep) -> dict[str, float]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from runner.files import write_json
+from runner.core.files import write_json
 from runner.ranks.engine import Engine
 from runner.ranks.group import Group
 from runner.train.backend import Backend

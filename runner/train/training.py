@@ -14,9 +14,10 @@ from more_itertools import interleave_longest
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from runner.errors import RunError
+from runner.jobs.job import ModelJob
 from runner.losses.steering import BlockTerm
 from runner.losses.term import Draw, Term
-from runner.records import Checkpoint, Example, Precision
+from runner.records import Example, Precision
 from runner.train.rule import UpdateRule
 lazy from runner.lm.tokens import Encoder
 
@@ -44,11 +45,9 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Training:
+class Training(ModelJob):
     """An epoch is one pass over `data[epoch_of]`. Each of its rows is drawn with a row of every other set."""
 
-    label: str = field(compare=False)
-    start: Checkpoint
     terms: Mapping[str, Term]
     data: Mapping[str, tuple[Example, ...]]
     epoch_of: str
@@ -85,7 +84,10 @@ class Training:
         epochs = (self._in_turn(islice(leading, len(self.data[self.epoch_of]))) for _ in count())
         for rows in islice(chain.from_iterable(epochs), self.steps):
             yield [
-                Draw({self.epoch_of: row} | {name: next(own) for name, own in streams.items()}, seeds.getrandbits(63))
+                Draw(
+                    {self.epoch_of: row} | {name: next(stream) for name, stream in streams.items()},
+                    seeds.getrandbits(63),
+                )
                 for row in rows
             ]
 
@@ -95,7 +97,10 @@ class Training:
         for row in rows:
             topics.setdefault(row.topic, []).append(row)
         size = self.recipe.batch_size
-        cut = ([own[start : start + size] for start in range(0, len(own), size)] for _, own in sorted(topics.items()))
+        cut = (
+            [members[start : start + size] for start in range(0, len(members), size)]
+            for _, members in sorted(topics.items())
+        )
         return list(interleave_longest(*cut))
 
     def learning_rate(self, step: int) -> float:
@@ -118,7 +123,7 @@ class Training:
     def watching(self, sets: Mapping[str, tuple[Example, ...]]) -> Self:
         """With the first rows of these sets measured, if the recipe asks for that."""
         rows = self.recipe.eval_rows if self.recipe.eval_every else 0
-        return replace(self, watched={name: own[:rows] for name, own in sets.items() if own[:rows]})
+        return replace(self, watched={name: examples[:rows] for name, examples in sets.items() if examples[:rows]})
 
     def weights_after(self, weights: Mapping[str, float], point: Mapping[str, float]) -> dict[str, float]:
         """The terms' weights after the step that this point of the curves records."""

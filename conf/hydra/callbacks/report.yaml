@@ -1,3 +1,3 @@
 # @package hydra.callbacks
 report:
-  _target_: runner.after_sweep.ReportAfterSweep
+  _target_: runner.cli.after_sweep.ReportAfterSweep

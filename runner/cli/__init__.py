@@ -1,0 +1,1 @@
+"""The ways in: the three commands, and `runner.run` for Python."""

@@ -1,0 +1,1 @@
+"""Heavy work as cached jobs, and the run that builds them."""

@@ -1,0 +1,1 @@
+"""Unlearning methods: programs from a model and a request to a model."""

@@ -1,0 +1,1 @@
+"""Where results go: the run's folder, the terminal, W&B and OpenUnlearning's logs."""
