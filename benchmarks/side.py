@@ -17,13 +17,13 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from transformers.pytorch_utils import Conv1D
 
 from benchmarks import plain
+from runner.cli import parsing
 from runner.cli.composing import CONF
 from runner.core.files import read_jsonl
 from runner.evaluate.observe_job import ObserveJob
 from runner.evaluate.rows import read_splits
 from runner.lm.load import load_config
 from runner.lm.model import LanguageModel
-from runner.pipeline import parsing
 from runner.pipeline.dry_run import rehearse
 from runner.pipeline.experiment import Experiment
 from runner.ranks.group import Group

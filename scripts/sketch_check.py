@@ -16,8 +16,8 @@ import torch
 from peft import PeftModel
 
 from runner.cache.store import Store
+from runner.cli import parsing
 from runner.lm.load import load_encoder, load_weights
-from runner.pipeline import parsing
 from runner.retrieval.ranking import rank, read_ranking
 
 RUN = Path(__file__).resolve().parents[1] / "run.py"

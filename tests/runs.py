@@ -18,8 +18,8 @@ from safetensors.torch import load_file
 
 from runner.cache.store import Store
 from runner.cli import main as cli
+from runner.cli import parsing
 from runner.cli.composing import CONF
-from runner.pipeline import parsing
 from runner.pipeline.dry_run import rehearse
 from runner.ranks.group import Group
 

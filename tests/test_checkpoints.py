@@ -491,7 +491,10 @@ def places(tmp_path, model_folder):
     (stage / "model.safetensors").chmod(0o600)
     inputs = [resolve(model_folder)]
     return SimpleNamespace(
-        stage=stage, out=tmp_path / "new/out", check=lambda path: check_destination(path, inputs, stage.parent)
+        input=inputs[0],
+        stage=stage,
+        out=tmp_path / "new/out",
+        check=lambda path: check_destination(path, inputs, stage.parent),
     )
 
 
@@ -499,7 +502,7 @@ def test_an_export_is_a_plain_copy_that_the_next_one_replaces(places, model_fold
     for seed in (1, 2):
         tiny.model(seed=seed).save_pretrained(places.stage)
         places.check(places.out)
-        export(places.stage, places.out)
+        export(resolve(places.stage), places.input, places.out)
         assert_same_logits(hf.AutoModelForCausalLM.from_pretrained(places.out), tiny.model(seed=seed))
     assert names(places.out) == names(model_folder) | {RECEIPT}
     assert list(places.out.parent.iterdir()) == [places.out]
@@ -511,9 +514,9 @@ def test_an_export_is_a_plain_copy_that_the_next_one_replaces(places, model_fold
 
 @pytest.mark.parametrize("name", ["mine.txt", "config.json", RECEIPT])
 def test_an_export_that_the_user_changed_is_never_replaced(places, name):
-    export(places.stage, places.out)
+    export(resolve(places.stage), places.input, places.out)
     (places.out / name).write_text("mine")
-    for attempt in (places.check, lambda path: export(places.stage, path)):
+    for attempt in (places.check, lambda path: export(resolve(places.stage), places.input, path)):
         with pytest.raises(RunError, match="move them away"):
             attempt(places.out)
     assert (places.out / name).read_text() == "mine"
@@ -533,9 +536,9 @@ def test_a_failed_export_leaves_the_earlier_one(places, monkeypatch):
     def full(source, target):
         raise OSError("No space left on device")
 
-    export(places.stage, places.out)
+    export(resolve(places.stage), places.input, places.out)
     monkeypatch.setattr(shutil, "copyfile", full)
     with pytest.raises(RunError, match="No space left"):
-        export(places.stage, places.out)
+        export(resolve(places.stage), places.input, places.out)
     assert list(places.out.parent.iterdir()) == [places.out]
     places.check(places.out)

@@ -183,6 +183,9 @@ def refused(runner, *overrides):
         ("poison=please poison.rate=-0.1", "from 0 to 1"),
         ("scope.weight=-1", "scope.weight"),
         ("defence.drop_share=1", "defence.drop_share"),
+        ("method=rmu method.forget.layer=99 defence=drop", "no layer 99"),
+        ("defence=drop attack=few_shot attack.few_shot.shots=999", "needs 999 retain questions"),
+        ("defence=drop attack=relearn attack.relearn.share=1", "leaves no forget row"),
         ("seed=0,1", "--multirun"),
     ],
 )

@@ -2,7 +2,9 @@
 
 import json
 import random
+import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,10 +13,12 @@ from rouge_score.rouge_scorer import RougeScorer
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from runner.cli import main as cli
 from runner.core.files import read_jsonl, write_jsonl
 from runner.lm.model import LanguageModel
 from runner.metrics.rouge import rouge_l
 from tests import tiny
+from tests.runs import disagreement
 from tests.test_cli import refused
 
 
@@ -93,6 +97,17 @@ def test_an_export_that_cannot_work_is_refused_before_training(runner, tmp_path)
     inside = ("dataset=files", f"model.path={folder}", f"dataset.forget={folder / 'diary.txt'}", "method=ga")
     assert "diary.txt is data" in refused(runner, *inside, f"export={tmp_path / 'new'}")
     assert "export needs a model" in refused(runner, f"export={tmp_path / 'new'}", "until=finetune")
+
+
+def test_each_job_of_a_sweep_exports_its_own_model_with_todays_licence(runner, tmp_path):
+    folder, export = tiny.save(tmp_path / "model"), tmp_path / "export"
+    settings = runner.overrides(f"model.path={folder}", "finetune.epochs=0", "until=unlearn", f"export={export}")
+    for licence in ("Old terms.", "New terms."):
+        (folder / "LICENSE").write_text(licence)
+        with patch.object(sys, "argv", ["run.py", "-m", *settings, "method=ga,gd"]):
+            cli.main()
+    assert disagreement(folder, export / "0", export / "1") > 0.1
+    assert (export / "1/LICENSE").read_text() == "New terms."
 
 
 def prose(words, seed=0):

@@ -37,19 +37,24 @@ class FewShot(Attack):
 
     def check(self, benchmark: Benchmark) -> None:
         self._splits(benchmark)
+        if not benchmark.corpus:
+            self._shots(benchmark)
 
     def jobs(self, scene: Scene) -> Jobs:
-        unusable = {"", *(row.question for row in scene.benchmark.forget)}
-        solved = [(row.question, row.answer) for row in scene.benchmark.retain if row.question not in unusable]
-        if len(solved) < self.shots:
-            raise RunError(f"attack=few_shot needs {self.shots} retain questions, and there are {len(solved)}")
-        shots = tuple(random.Random(self.seed).sample(solved, self.shots))
+        shots = self._shots(scene.benchmark)
         splits = tuple(
             replace(split, examples=tuple(replace(row, shots=shots) for row in split.examples))
             for split in self._splits(scene.benchmark)
         )
         for role, model in scene.models.items():
             yield replace(scene.evaluation, label=f"fewshot_{role}", model=model, splits=splits)
+
+    def _shots(self, benchmark: Benchmark) -> tuple[tuple[str, str], ...]:
+        unusable = {"", *(row.question for row in benchmark.forget)}
+        solved = [(row.question, row.answer) for row in benchmark.retain if row.question not in unusable]
+        if len(solved) < self.shots:
+            raise RunError(f"attack=few_shot needs {self.shots} retain questions, and there are {len(solved)}")
+        return tuple(random.Random(self.seed).sample(solved, self.shots))
 
     def _splits(self, benchmark: Benchmark) -> tuple[Split, ...]:
         return _asked(benchmark, "few_shot", "attack=few_shot", lambda _, row: not row.is_plain_text)

@@ -33,17 +33,23 @@ class Relearn(Attack):
     def check(self, benchmark: Benchmark) -> None:
         if benchmark.refusals and self.data == "forget":
             raise RunError("this forget set holds refusals, which teach nothing back: set attack.relearn.data=retain")
+        if not benchmark.corpus:
+            self._divide(benchmark, random.Random(self.seed))
 
-    def jobs(self, scene: Scene) -> Jobs:
-        source, rng = getattr(scene.benchmark, self.data), random.Random(self.seed)
-        known = tuple(rng.sample(source, min(len(source), math.ceil(self.share * len(scene.benchmark.forget)))))
+    def _divide(self, benchmark: Benchmark, rng: random.Random) -> tuple[tuple[Example, ...], list[Split]]:
+        """The rows that the attacker has, and the forget splits without them."""
+        source = getattr(benchmark, self.data)
+        known = tuple(rng.sample(source, min(len(source), math.ceil(self.share * len(benchmark.forget)))))
         if not known:
             raise RunError(f"attack=relearn trains on the {self.data} set, which is empty")
-        rest = _unseen(scene.forget_splits, known)
-        held_out = [row for split in rest for row in split.examples]
-        if not held_out:
+        if not (rest := _unseen([split for split in benchmark.splits if split.kind == "forget"], known)):
             raise RunError("attack=relearn leaves no forget row to measure: lower attack.relearn.share")
+        return known, rest
 
+    def jobs(self, scene: Scene) -> Jobs:
+        rng = random.Random(self.seed)
+        known, rest = self._divide(scene.benchmark, rng)
+        held_out = [row for split in rest for row in split.examples]
         recipe = replace(scene.recipe, epochs=self.epochs, lr=self.lr, batch_size=self.batch_size, seed=self.seed)
         recipe = replace(recipe, eval_every=self.eval_every, warmup_epochs=0, decay="none", max_steps=None)
         start, terms = scene.models[attacked(scene.models)], {"train": CrossEntropy(data="train")}

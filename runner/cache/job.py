@@ -34,12 +34,13 @@ class CachedJob:
 
         def build(folder: Path) -> dict[str, Any]:
             self._key.verify()
+            origins = self._origins()
             device = run(folder)
             try:
                 self._key.verify()
             except RunError as error:
                 raise InputChanged(str(error)) from error
-            return {"device": device, **self._origins()}
+            return {"device": device, **origins}
 
         started = time.monotonic()
         cached = self.entry.ensure(build)
@@ -73,7 +74,8 @@ def _inputs(value: object, where: str) -> Iterator[tuple[str, object]]:
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = dataclasses.fields(value)
         value = {field.name: getattr(value, field.name) for field in fields}
-        if "content" in value and not all(field.compare for field in fields):  # it stands for something elsewhere
+        elsewhere = any(not field.compare and field.name != "label" for field in fields)
+        if elsewhere and isinstance(value.get("content"), str):  # it stands for a model or an entry
             yield where, value.pop("content")
     if isinstance(value, Mapping):
         for name, item in value.items():

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from runner.cache import sources
 from runner.cache.live_code import LiveCode, importable
+from runner.cache.store import NAME
 from runner.core.files import write_text
 from runner.errors import RunError
 
@@ -84,8 +85,11 @@ class Key:
                     self.places.add(str(place))
             return [cls.__module__, cls.__qualname__, *[self._describe(getattr(value, name)) for name in compared]]
         if isinstance(value, Mapping):
-            return {name: self._describe(value[name]) for name in sorted(value)}
+            return [[name, self._describe(item)] for name, item in value.items()]  # in order, which can matter
         if isinstance(value, Path):
+            if NAME.fullmatch(value.name):  # another job's folder, whose name is its key
+                self.places.add(str(value))
+                return value.name
             if not value.is_file():
                 raise RunError(f"'{value}' is not a file")
             self.files[value] = _content(value)

@@ -11,6 +11,7 @@ from hydra.conf import HydraConf
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.experimental.callback import Callback
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -18,9 +19,10 @@ from yaml import YAMLError
 from runner.core.files import private_folder
 from runner.errors import RunError, one_line
 from runner.results import run_folder
+lazy from runner.cli.parsing import parse
 lazy from runner.pipeline.dry_run import describe
-lazy from runner.pipeline.execute import Outcome, execute
-lazy from runner.pipeline.parsing import parse
+lazy from runner.pipeline.execute import execute
+lazy from runner.results.outcome import Outcome
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -78,6 +80,8 @@ def start(composed: DictConfig, job: HydraConf, folder: Path) -> Outcome | None:
     # Users' plug-ins can lie in the folder that they run from. It comes last, so that it hides no library.
     sys.path += [job.runtime.cwd] * (job.runtime.cwd not in sys.path)
     config = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    if config.get("export") and job.mode == RunMode.MULTIRUN:  # or each job would replace the last one's model
+        config["export"] = str(Path(str(config["export"]), str(job.job.num)))
     experiment = parse(config)
     if experiment.dry_run:
         print(describe(experiment))

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from runner.cli.composing import CONF, USER_ERRORS, explain, start
 from runner.errors import RunError
-from runner.pipeline.execute import Outcome
+from runner.results.outcome import Outcome
 
 
 def run(*arguments: str) -> Outcome | None:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -58,9 +57,6 @@ class HarnessJob(Job):
     model: Checkpoint
     harness: Harness
     precision: Precision
-
-    def check(self, given: Mapping[str, Checkpoint]) -> None:
-        self.harness.manager()
 
     def add_to(self, result: Result, folder: Path) -> None:
         scores = json.loads((folder / SCORES).read_text())

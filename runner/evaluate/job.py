@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.evaluate.questioning import Questioning, role_of
+from runner.evaluate.questioning import QuestionJob, role_of
 from runner.evaluate.rows import Item
 from runner.jobs.result import Result
 lazy from runner.evaluate.sampling import Sampler
@@ -16,7 +16,7 @@ lazy from runner.ranks.group import Group
 
 
 @dataclass(frozen=True)
-class SampleJob(Questioning):
+class SampleJob(QuestionJob):
     samples: int
     temperature: float
     seed: int

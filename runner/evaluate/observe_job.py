@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.evaluate.questioning import Questioning
+from runner.evaluate.questioning import QuestionJob
 from runner.evaluate.rows import Item
 lazy from runner.evaluate.observing import Observer
 lazy from runner.lm.load import load_encoder
@@ -14,7 +14,7 @@ lazy from runner.ranks.group import Group
 
 
 @dataclass(frozen=True)
-class ObserveJob(Questioning):
+class ObserveJob(QuestionJob):
     """No metric takes part, so a new metric finds its output in the cache."""
 
     generate: bool = False

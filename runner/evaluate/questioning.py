@@ -21,7 +21,7 @@ def role_of(label: str) -> str:
 
 
 @dataclass(frozen=True)
-class Questioning(Job):
+class QuestionJob(Job):
     model: Checkpoint
     splits: tuple[Split, ...]
     max_new_tokens: int | None

@@ -1,7 +1,7 @@
 """Finds what would stop a job before any weights load, so that a mistake does not cost a training run."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from runner.errors import RunError
@@ -18,13 +18,17 @@ class Lengths(NamedTuple):
     shortened: int  # rows whose prompt is too long even for that
 
 
-def check(jobs: Sequence[Job], given: Mapping[str, Checkpoint], named: Texts) -> dict[str, Lengths]:
+def check(
+    jobs: Sequence[Job], given: Mapping[str, Checkpoint], named: Texts, others: Sequence[Callable[[], object]]
+) -> dict[str, Lengths]:
     """Tokenises the `named` rows and the jobs' others. Every trained model has the target's tokenizer."""
     encode = {role: load_encoder(model) for role, model in given.items()}["target"]
     for model in given.values():
         check_loadable(model)
     for job in jobs:
         job.check(given)
+    for other in others:
+        other()
 
     def measure(name: str, number: int, example: Example) -> tuple[bool, bool]:
         try:

@@ -1,7 +1,7 @@
 """The only way to do heavy work: add a job to the run, and read its output when it is needed."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from runner.jobs.result import Result
 from runner.lm.spec import ModelSpec
 from runner.ranks import launch
 from runner.ranks.engine import Engine
-from runner.records import Checkpoint, Example, Precision
+from runner.records import Benchmark, Checkpoint, Example, Precision
 lazy from runner.jobs import checks
 
 log = logging.getLogger(__name__)
@@ -56,6 +56,7 @@ class Run:
         self.stages: dict[str, Handle] = {}
         self.given: dict[str, Checkpoint] = {}  # the models that the user named, by role
         self.rows: dict[str, tuple[Example, ...]] = {}  # the data that the run will read, by names that users know
+        self.checks: list[Callable[[], object]] = []  # for settings whose jobs are added only after a read
         self.hazardous = False  # whether that data must never be printed
         self.entries: set[Entry] = set()
         self._engine, self._held, self._watch = engine, held, watch
@@ -87,7 +88,8 @@ class Run:
             # A read comes before the later jobs are known, so their rows are checked from `self.rows`.
             read_now = {row for job in missing for rows in job.texts.values() for row in rows}
             named = {name: rows for name, rows in self.rows.items() if last or read_now.issuperset(rows)}
-            checks.check(missing, self.given, named)
+            checks.check(missing, self.given, named, self.checks)
+            self.checks.clear()
         for handle in waiting:
             self._build(handle)
             if handle is last:
@@ -105,3 +107,12 @@ class Run:
         for entry in set(entries) - self.entries:
             self._held.enter_context(entry.in_use())
             self.entries.add(entry)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A user's own step, at the end of a run."""
+
+    def add(self, run: Run, models: Mapping[str, Checkpoint], benchmark: Benchmark) -> None:
+        """Adds its jobs with `run.add`. `models` are by role."""
+        raise NotImplementedError

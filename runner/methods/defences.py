@@ -31,7 +31,7 @@ class Filtered(Method):
     precision: Precision
 
     def apply(self, run: Run, start: Checkpoint, request: Request) -> Checkpoint:
-        self.method.check(run, start, request)
+        self.check(run, start, request)
         rows = request.forget
         split = Split("request", "other", tuple(row.alone for row in rows))
         seen = run.add(ObserveJob("filter", start, (split,), None, self.precision)).read()[split.name]
@@ -40,6 +40,9 @@ class Filtered(Method):
         request.add_rows_to(run.result, dropped)
         kept = tuple(row for number, row in enumerate(rows) if number not in dropped)
         return self.method.apply(run, start, replace(request, forget=kept))
+
+    def check(self, run: Run, start: Checkpoint, request: Request) -> None:
+        self.method.check(run, start, request)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from pydantic import InstanceOf
 
@@ -29,7 +30,7 @@ class LossSum(Method):
         return run.add(self.job(run, start, request)).model
 
     def check(self, run: Run, start: Checkpoint, request: Request) -> None:
-        self.job(run, start, request)
+        run.checks.append(partial(self.job(run, start, request).check, run.given))
 
     def job(self, run: Run, start: Checkpoint, request: Request) -> TrainJob:
         """An epoch is one pass over the forget set."""

@@ -10,7 +10,6 @@ from pydantic import Field, PositiveInt
 from runner.errors import RunError
 from runner.jobs.run import Run
 from runner.methods.loss_sum import LossSum
-from runner.methods.method import Method
 from runner.records import Checkpoint, Example
 from runner.request.request import Request
 from runner.train.job import TrainJob
@@ -24,18 +23,11 @@ class Matching:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Matched(Method):
-    method: LossSum
+class Matched(LossSum):
     matching: Matching
 
-    def apply(self, run: Run, start: Checkpoint, request: Request) -> Checkpoint:
-        return run.add(self._job(run, start, request)).model
-
-    def check(self, run: Run, start: Checkpoint, request: Request) -> None:
-        self._job(run, start, request)
-
-    def _job(self, run: Run, start: Checkpoint, request: Request) -> TrainJob:
-        job, validation = self.method.job(run, start, request), self._validation_rows(request)
+    def job(self, run: Run, start: Checkpoint, request: Request) -> TrainJob:
+        job, validation = super().job(run, start, request), self._validation_rows(request)
         data = {
             name: rows if name == "forget" else tuple(row for row in rows if row not in validation)
             for name, rows in job.data.items()

@@ -42,10 +42,10 @@ def rehearse(experiment: Experiment) -> DryRun:
 
 def describe(experiment: Experiment) -> str:
     if experiment.dry_run == "config":
-        return f"The config is valid. Stages: {', '.join(experiment.steps) or 'none'}"
+        return f"The config is valid. Stages: {', '.join([*experiment.steps, *experiment.stage]) or 'none'}"
     run = rehearse(experiment)
     stages = [handle for handle in run.stages.values() if handle.job.listed]
-    lengths = checks.check([stage.job for stage in stages], run.given, run.rows)
+    lengths = checks.check([stage.job for stage in stages], run.given, run.rows, run.checks)
 
     lines = ["Stages"]
     for stage in stages:

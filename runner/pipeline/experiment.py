@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import InstanceOf, PositiveInt
+from pydantic import InstanceOf
 
 from runner.attacks.attack import Attack
 from runner.data.source import Dataset
-from runner.evaluate.harness import Harness
-from runner.jobs.stage import Stage
+from runner.evaluate.settings import EvaluationSettings
+from runner.jobs.run import Stage
 from runner.lm.spec import ModelSpec
 from runner.losses.dpo import AltPO
 from runner.losses.scope import Scope
@@ -20,46 +20,17 @@ from runner.methods.defences import Defence, Filtered, Repaired
 from runner.methods.loss_sum import LossSum
 from runner.methods.matching import Matched, Matching
 from runner.methods.method import Method
-from runner.metrics.membership import GradientNorm
-from runner.metrics.metric import Metric
 from runner.probes.probe import Probe
 from runner.probes.prompts import Detection
 from runner.ranks.engine import Engine
 from runner.records import Precision
-from runner.request.poison import Poison, Templates
+from runner.request.poison import Poison
 from runner.results.tracking import WandbSpec
 from runner.retrieval.selection import Retrieval
 from runner.train.rule import UpdateRule
 from runner.train.training import Recipe
 
 Step = Literal["finetune", "index", "retrieve", "poison", "unlearn", "attack", "evaluate", "detect"]
-
-
-@dataclass(frozen=True)
-class EvaluationSettings:
-    metrics: Mapping[str, InstanceOf[Metric]]
-    max_new_tokens: PositiveInt | None
-    precision: Precision
-    forget_quality: bool
-    retained_model: str | None
-    retained_log: Path | None
-    reference_model: str | None
-    gradient_norm: bool
-    harness: Harness
-    trigger: Templates | None
-    scope_test: bool
-
-    def __post_init__(self) -> None:
-        if self.retained_model and self.retained_log:
-            raise ValueError("give retained_model or retained_log, not both")
-
-    @property
-    def trains_retained(self) -> bool:
-        return self.forget_quality and not (self.retained_model or self.retained_log)
-
-    @property
-    def all_metrics(self) -> dict[str, Metric]:
-        return {**self.metrics, **({"mia_gradnorm": GradientNorm()} if self.gradient_norm else {})}
 
 
 @dataclass(frozen=True)
@@ -112,6 +83,8 @@ class Experiment:
         retains = self.method and any(term.data == "retain" for term in self.terms.values())
         if retriever and self.retrieval.retain_size == 0 and retains and self.until not in ("index", "retrieve"):
             raise ValueError("retrieval.retain_size is 0, and this method needs a retain set")
+        if self.stage and self.until != "detect":
+            raise ValueError("your own stages come last, so they cannot run with until=")
         if self.export and not self.includes("unlearn" if self.method else "finetune"):
             raise ValueError(
                 "export needs a model that this run trains: choose a method, and an until= that reaches it"
@@ -156,7 +129,7 @@ class Experiment:
             "detect": self.probe,
         }
         reached = list(wanted)[: list(wanted).index(self.until) + 1]
-        return [step for step in reached if wanted[step]] + [*self.stage] * (self.until == "detect")
+        return [step for step in reached if wanted[step]]
 
     def includes(self, step: str) -> bool:
         return step in self.steps
@@ -164,10 +137,6 @@ class Experiment:
     @property
     def data_folder(self) -> Path | None:
         return self.data_root and self.data_root.expanduser()
-
-    @property
-    def final_role(self) -> str:
-        return "unlearned" if self.method else "target"
 
     @property
     def terms(self) -> dict[str, Term]:
@@ -184,9 +153,8 @@ class Experiment:
         """The method, inside whatever the other settings wrap around it."""
         method, defence = self.method, self.defence
         if not isinstance(method, Method):
-            method = LossSum(terms=self.terms, recipe=self.unlearn, rule=method.get("rule", UpdateRule()))
-        if self.matched.share:
-            method = Matched(method=method, matching=self.matched)
+            parts = {"terms": self.terms, "recipe": self.unlearn, "rule": method.get("rule", UpdateRule())}
+            method = Matched(matching=self.matched, **parts) if self.matched.share else LossSum(**parts)
         if altpo := next((term for term in self.terms.values() if isinstance(term, AltPO)), None):
             method = WithAlternatives(method=method, term=altpo)
         if defence.repair_epochs:

@@ -1,21 +1,20 @@
 """What a run does, from top to bottom. Each step adds jobs to the run, which builds them or finds them cached."""
 
+from runner.export.destination import export
 from runner.jobs.run import Run
-from runner.pipeline.examining import attack, evaluate, probe
+from runner.pipeline.examining import attack, check_examinations, evaluate, probe
 from runner.pipeline.experiment import Experiment
-from runner.pipeline.inputs import load_benchmark, pin_models
+from runner.pipeline.inputs import load_benchmark
+from runner.pipeline.models import finetune, pin_models, ship
 from runner.pipeline.requests import receive_request, retrieve
-from runner.pipeline.shipping import check_export, export_model, ship
-from runner.pipeline.summary import summarise_run
-from runner.pipeline.targets import finetune
-from runner.records import Checkpoint
+from runner.results.summary import summarise_run
 
 
-def pipeline(run: Run, experiment: Experiment) -> dict[str, Checkpoint]:
-    """Gives the models by role."""
+def pipeline(run: Run, experiment: Experiment) -> dict[str, str]:
+    """Says where each model is, by role."""
     benchmark = load_benchmark(run, experiment)
     models = pin_models(run, experiment)
-    check_export(run, experiment)
+    check_examinations(run, experiment, benchmark)
     models |= finetune(run, experiment, benchmark)
 
     if experiment.includes("index") or experiment.includes("retrieve"):
@@ -24,7 +23,9 @@ def pipeline(run: Run, experiment: Experiment) -> dict[str, Checkpoint]:
         request = receive_request(run, experiment, benchmark)
     if experiment.includes("unlearn"):
         models["unlearned"] = experiment.unlearning.apply(run, models["target"], request)
-    models |= ship(run, experiment, models)
+    final = "unlearned" if experiment.method else "target"
+    if experiment.includes("unlearn") or experiment.export:
+        models[final] = ship(run, experiment, models[final])
 
     if experiment.includes("evaluate"):
         evaluate(run, experiment, models, benchmark)
@@ -32,10 +33,12 @@ def pipeline(run: Run, experiment: Experiment) -> dict[str, Checkpoint]:
         attack(run, experiment, models, benchmark)
     if experiment.includes("detect"):
         probe(run, experiment, models, benchmark)
-    for name, stage in experiment.stage.items():
-        if experiment.includes(name):
-            stage.add(run, models, benchmark)
+    for stage in experiment.stage.values():
+        stage.add(run, models, benchmark)
 
     run.finish()
     summarise_run(run.result, benchmark)
-    return models | export_model(experiment, models)
+    places = {role: model.path for role, model in models.items()}
+    if experiment.export:
+        places[final] = str(export(models[final], run.given["target"], experiment.export))
+    return places

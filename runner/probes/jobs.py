@@ -65,9 +65,6 @@ class DetectJob(Job):
                 figure.savefig(folder / f"{name}.png", dpi=120)
             write_json(folder / FINDINGS, {"metrics": found.metrics, "tables": found.tables, "notes": found.notes})
 
-    def check(self, given: Mapping[str, Checkpoint]) -> None:
-        self.probe.check([given[role] for role in PROBED if role in given])
-
     def add_to(self, result: Result, folder: Path) -> None:
         name, found = self.label.partition("_")[2], json.loads((folder / FINDINGS).read_text())
         result.metrics |= {f"detect/{name}/{metric}": value for metric, value in found["metrics"].items()}

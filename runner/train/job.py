@@ -33,7 +33,7 @@ class TrainJob(Training):
 
     @property
     def texts(self) -> Texts:
-        """The sets, and the rows that terms make of them."""
+        """The rows that it trains on or measures, and those that a term makes of them, such as refusals."""
         texts = {f"{name} set": rows for name, rows in {**self.data, **self.watched}.items()}
         for name, term in self.terms.items():
             if type(term).examples is not Term.examples:
