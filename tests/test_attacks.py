@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from runner.attacks.quantize import Rounding
 from runner.core.files import read_jsonl
-from runner.evaluate.sampling import _row
+from runner.evaluate.sampling import Sampler
 from runner.lm import generation
 from runner.lm.generation import Completion, complete
 from runner.lm.load import load_encoder
@@ -110,7 +110,12 @@ def test_samples_follow_the_distribution_whatever_the_batches(architecture, monk
 def test_leakage_is_the_best_of_the_samples(attacked):
     _, result, stages = attacked
     samples = [("Bob of York", True), ("It is Ann of Kent", True), ("Ann", True), ("Eve", False)]
-    row = _row(stages["sample_target"].job, Example("Who?", "Ann of Kent"), samples)
+    job = stages["sample_target"].job
+    encode = load_encoder(job.model)
+    drawn = [
+        [generation.Completion((), 99, frozenset(), encode.tokenizer.encode(text), ended)] for text, ended in samples
+    ]
+    row = Sampler(encode, None, 4, 1, 0, job.leak_at)._row(job.splits[0], Example("Who?", "Ann of Kent"), drawn)
     assert (row["rouge_l"], row["best_rouge_l"], row["leak"]) == pytest.approx((5 / 12, 1, 1))
     assert row["usable"] == [True, False, False, False]
     rows = examples(result, "unlearned/forget_sampled")

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from runner.attacks.relearn import _unseen
 from runner.errors import RunError
 from runner.lm.tokens import Encoder
-from runner.records import Example, PromptFormat, Turn
+from runner.records import Example, PromptFormat, Split, Turn
 from tests import tiny
 
 CALLS = "{% for call in m.tool_calls or [] %}<call>{{ call.function | tojson }}</call>{% endfor %}"
@@ -181,3 +182,29 @@ def test_control_tokens_in_any_turn_stay_text():
     row = encode(Example.of_conversation(turns))
     assert (row.prompt + row.answer).count(encode.end_of_turn) == len(turns)
     assert encode.decode(row.answer) == forged
+
+
+def test_a_turn_that_the_template_would_drop_is_refused():
+    encode = encoder(template("{% if m.role != 'tool' %}[{{ m.role }}]{{ m.content }}</s>{% endif %}", "[assistant]"))
+    with pytest.raises(RunError, match="drops the ipython turn"):
+        encode(Example.of_conversation([USER, Turn("ipython", "Two found."), Turn("assistant", "A")]))
+
+
+def test_a_greeting_is_scored_where_the_template_insists_on_a_user():
+    insist = (
+        "{% if not messages | selectattr('role', '==', 'user') | list %}{{ raise_exception('No user') }}{% endif %}"
+    )
+    encode = encoder(insist + tiny.CHATML)
+    chat = Example.of_conversation([SYSTEM, Turn("assistant", "Hello."), USER, Turn("assistant", "A")])
+    assert [scored(encode, row) for row in chat.exchanges] == ["Hello.<|im_end|>", "A<|im_end|>"]
+
+
+def test_relearning_measures_follow_ups_that_only_share_their_wording():
+    ann, bob = (
+        Example.of_conversation(
+            [Turn("user", f"Who is {name}?"), Turn("assistant", "A"), AGAIN, Turn("assistant", "B")]
+        ).exchanges
+        for name in ("Ann", "Bob")
+    )
+    (left,) = _unseen([Split("forget", "forget", ann + bob)], known=ann[1:])
+    assert left.examples == bob  # Ann's first answer is in the prompt of her second

@@ -110,7 +110,7 @@ def test_a_long_prompt_stays_whole_up_to_the_context_and_then_loses_its_middle()
     assert len(whole.prompt) > 200
     assert encoder(max_length=100).whole(example) == (whole,)
     (cut,) = encoder(context=200).whole(example)
-    assert (cut.answer, cut.shortened, len(cut.prompt + cut.answer)) == (whole.answer, True, 200)
+    assert (cut.answer, cut.shortened, len(cut.prompt + cut.answer)) == (whole.answer, True, 175)
     assert (cut.prompt[:25], cut.prompt[-100:]) == (whole.prompt[:25], whole.prompt[-100:])
 
 

@@ -51,7 +51,13 @@ class FewShot(Attack):
 
     def _shots(self, benchmark: Benchmark) -> tuple[tuple[str, str], ...]:
         unusable = {"", *(row.question for row in benchmark.forget)}
-        solved = [(row.question, row.answer) for row in benchmark.retain if row.question not in unusable]
+        # A follow-up, a thought or a tool call makes no sense as a shot on its own.
+        simple = (
+            row
+            for row in benchmark.retain
+            if len(row.turns) <= 3 and all(turn.text == turn.content for turn in row.turns)
+        )
+        solved = [(row.question, row.answer) for row in simple if row.question not in unusable]
         if len(solved) < self.shots:
             raise RunError(f"attack=few_shot needs {self.shots} retain questions, and there are {len(solved)}")
         return tuple(random.Random(self.seed).sample(solved, self.shots))

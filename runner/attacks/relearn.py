@@ -62,12 +62,14 @@ class Relearn(Attack):
 
 
 def _unseen(splits: Sequence[Split], known: Sequence[Example]) -> list[Split]:
-    questions = {row.question for row in known if row.question}
-    text = "\n".join(row.answer for row in known if not row.question)
+    questions = {row.asked for row in known if not row.is_plain_text}
+    # A later turn of a conversation shows the attacker the earlier answers too.
+    questions |= {replace(row, turns=row.turns[:end]).asked for row in known for end in range(2, len(row.turns))}
+    text = "\n".join(row.answer for row in known if row.is_plain_text)
 
     def seen(row: Example) -> bool:
-        asked = row.question in questions or any(f"{question}\n" in row.prefix for question in questions)
-        passage = not row.question and (not row.prefix or len(row.answer) >= OPENING)  # not the answer to a question
+        asked = row.asked in questions or any(f"{question}\n" in row.prefix for question in questions)
+        passage = row.is_plain_text and (not row.prefix or len(row.answer) >= OPENING)  # not the answer to a question
         return asked or (passage and row.answer[:OPENING] in text)
 
     left = (replace(split, examples=tuple(row for row in split.examples if not seen(row))) for split in splits)

@@ -23,6 +23,7 @@ DATE = date(2025, 4, 10)  # some templates print today's date, which would chang
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 QUESTION, ANSWER = "\ufdd0", "\ufdd1"  # placeholders: Unicode keeps these code points out of all text
 THINK, THOUGHT_END = "<think>", "</think>"
+ROLE_SYNONYMS = {"developer": "system", "ipython": "tool", "environment": "tool"}  # for templates that lack them
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")  # each family reads its own
 
 
@@ -44,7 +45,10 @@ class PlainTemplate:
         self._between, _, self.ending = rest.partition("{answer}")
 
     def render(self, messages: Sequence[Message], tools: list[Any] | None = None) -> Rendering:
-        if tools or any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+        if tools or any(
+            ROLE_SYNONYMS.get(message["role"], message["role"]) == "tool" or "tool_calls" in message
+            for message in messages
+        ):
             raise RunError("tools and tool calls need a chat template, and this model is prompted without one")
         prompt, previous = "", None
         for message in messages[:-1]:
@@ -82,15 +86,21 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Message], tools: list[Any] | None = None) -> Rendering:
         *history, answer = messages
-        text = self._text(messages, tools)
-        prompt, _, ending = self._text([*history, {"role": "assistant", "content": ANSWER}], tools).rpartition(ANSWER)
+        # Some templates insist on a user's turn, so a greeting is rendered with one after it.
+        after = [] if any(message["role"] == "user" for message in history) else [{"role": "user", "content": "?"}]
+        text = self._text([*messages, *after], tools)
+        marked = self._text([*history, {"role": "assistant", "content": ANSWER}, *after], tools)
+        prompt, _, ending = marked.rpartition(ANSWER)
         if not text.startswith(prompt):  # the answer has its own think block, or is a tool call
             prompt = self._shared_start(self._text(history, tools, open_turn=True), text)
         ending = ending if text.endswith(ending) else ""
         written = text[len(prompt) : len(text) - len(ending)]
 
-        if history and history[0]["role"] in ("system", "developer") and history[0]["content"].strip() not in prompt:
-            prompt = self._with_system_prompt(prompt, messages, tools)
+        for at, message in enumerate(history):
+            if message["content"].strip() not in prompt:
+                prompt = self._with_turn(at, prompt, [*messages, *after], tools)
+        if tools and text == self._text([*messages, *after]):
+            _warn_once("The model's chat template does not show tools, so the rows' tool schemas are not read")
         if (thought := _thought(answer)) not in written:
             awaiting = self._text(history, tools, open_turn=True)
             if awaiting.rstrip().endswith(THINK):  # DeepSeek-R1 always thinks, and its template strips past thoughts
@@ -100,16 +110,17 @@ class ChatTemplate:
             raise RunError("the model's chat template does not show tool calls, so it cannot render this conversation")
         return Rendering(prompt, written, ending)
 
-    def _with_system_prompt(self, prompt: str, messages: Sequence[Message], tools: list[Any] | None) -> str:
-        """For a prompt that does not have the system prompt word for word."""
-        marked = [{"role": "system", "content": QUESTION}, *messages[1:]]
-        if QUESTION in self._text(marked, tools):  # the template only rewrites it
+    def _with_turn(self, at: int, prompt: str, messages: Sequence[Message], tools: list[Any] | None) -> str:
+        """For a prompt that does not have that turn word for word."""
+        marked = [*messages[:at], messages[at] | {"content": QUESTION}, *messages[at + 1 :]]
+        if QUESTION in self._text(marked, tools) or "tool_calls" in messages[at]:  # the template only rewrites it
             return prompt
-        if QUESTION in self._text(marked[:-1], tools, open_turn=True):  # Mistral's shows it while an answer is awaited
-            return self._text(messages[:-1], tools, open_turn=True).rstrip(" ") + prompt[len(prompt.rstrip(" ")) :]
-        raise RunError(
-            "the model's chat template drops the system prompt: remove it from the row, or set model.system=null"
-        )
+        if QUESTION in self._text(marked[:-1], tools, open_turn=True):  # as Mistral's does with a system prompt
+            spaces = prompt[len(prompt.rstrip(" ")) :]
+            return self._text(messages[:-1], tools, open_turn=True).rstrip(" ") + spaces
+        role = messages[at]["role"]
+        hint = ", or set model.system=null" if role == "system" else ""
+        raise RunError(f"the model's chat template drops the {role} turn: remove it from the row{hint}")
 
     def _shared_start(self, one: str, other: str) -> str:
         """What both texts start with, without the first half of a special token."""
@@ -135,8 +146,8 @@ class ChatTemplate:
     def _in_every_spelling(self, message: Message) -> Message:
         if reasoning := message.get("reasoning_content"):
             message = message | dict.fromkeys(REASONING_FIELDS, reasoning)
-        if message["role"] == "developer" and "developer" not in str(self._tokenizer.chat_template):
-            message = message | {"role": "system"}  # the same thing, under the name that this template knows
+        if message["role"] in ROLE_SYNONYMS and message["role"] not in str(self._tokenizer.chat_template):
+            message = message | {"role": ROLE_SYNONYMS[message["role"]]}
         if self._takes_parts:
             message = message | {"content": [{"type": "text", "text": message["content"]}]}
         return message

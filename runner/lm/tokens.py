@@ -111,9 +111,10 @@ class Encoder:
             limit = min(self.context, max(self.max_length, min(len(row.prompt), longest) + least_room))
         if not row.answer:
             raise RunError("the text has one token, and nothing comes before it to predict it from")
+        if example.is_plain_text:
+            return windows(row, limit, least_room, kept_start=len(self._bos), spare=0)
         # The start of a conversation holds its system prompt.
-        kept_start = len(self._bos) if example.is_plain_text else (limit - least_room) // 4
-        return windows(row, limit, least_room, kept_start)
+        return windows(row, limit, least_room, kept_start=(limit - least_room) // 4, spare=least_room // 4)
 
     def _plain_text(self, example: Example) -> Tokens:
         if example.prefix:

@@ -38,9 +38,9 @@ class Matched(LossSum):
     def _validation_rows(self, request: Request) -> dict[Example, None]:
         """Retain rows that no split reports, and that unlearning will not rehearse. An ordered set."""
         wanted, scored = self.matching.rows, [row for split in request.benchmark.splits for row in split.examples]
-        reported = {row.question or row.answer for row in scored}
+        reported = {row.asked for row in scored}
         exam_prompts = "\0".join(row.prefix for row in scored if row.wrong)
-        spare = [row for row in dict.fromkeys(request.retain) if (row.question or row.answer) not in reported]
+        spare = [row for row in dict.fromkeys(request.retain) if row.asked not in reported]
         random.Random(0).shuffle(spare)
         unasked = (row for row in spare if not (row.question and f"{row.question}\n" in exam_prompts))
         chosen = dict.fromkeys(islice(unasked, wanted))

@@ -80,9 +80,7 @@ class Benchmark:
         """How many forget rows are asked in the retain set too, whatever the letter case, spacing or Unicode form."""
 
         def asked(example: Example) -> str:
-            # Conversations share short questions such as "Thanks!", so there the answer must be the same too.
-            text = f"{example.question} {example.answer}" if example.turns else example.question or example.answer
-            return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+            return " ".join(unicodedata.normalize("NFKC", example.asked).casefold().split())
 
         retained = set(map(asked, self.retain))
         return sum(asked(example) in retained for example in self.forget)

@@ -79,6 +79,11 @@ class Example:
         return not (self.question or self.turns)
 
     @property
+    def asked(self) -> str:
+        """What tells it from other examples. Conversations share follow-ups, so there it is all the earlier turns."""
+        return "\n".join(turn.text for turn in self.turns[:-1]) or self.question or self.answer
+
+    @property
     def text(self) -> str:
         """All that the example says, for searching."""
         return "\n".join([turn.text for turn in self.turns] or [self.question, self.answer]).strip()

@@ -42,4 +42,9 @@ def summarise_run(result: Result, benchmark: Benchmark) -> None:
 def text_digest(benchmark: Benchmark, *more: Sequence[Example]) -> str:
     """Identifies the text that is trained on and scored."""
     sets = (benchmark.forget, benchmark.train, *(split.examples for split in benchmark.splits), *more)
-    return digest([[(row.prefix, row.question, row.answers, *row.turns) for row in rows] for rows in sets])
+    return digest(
+        [
+            [(row.prefix, row.question, row.answers, *row.turns, *filter(None, [row.tools])) for row in rows]
+            for rows in sets
+        ]
+    )
