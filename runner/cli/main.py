@@ -1,5 +1,6 @@
 """`unlearn`, and `python run.py`: one run or a sweep, from the command line."""
 
+import atexit
 import gc
 import os
 import sys
@@ -26,6 +27,14 @@ def run_job(composed: DictConfig) -> None:
         raise
 
 
+def _leave_quickly() -> None:
+    """Python would spend up to 3 seconds taking torch and transformers apart, just before the process ends."""
+    gc.freeze()
+    if "triton" in sys.modules:  # it would report the frozen objects as leaks, after the run's last line
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main() -> None:
     if "LOCAL_RANK" in os.environ:
         sys.exit(
@@ -34,6 +43,7 @@ def main() -> None:
         )
     # Full collections would walk all of torch and transformers, again and again: 2 s of a run.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(_leave_quickly)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, where it would print several lines
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(run_job)()
