@@ -65,6 +65,7 @@ def test_every_config_passes_a_dry_run_without_reading_anything(overrides, tmp_p
 
 
 @pytest.mark.parametrize("experiment", choices("experiment"))
+@pytest.mark.slow
 def test_experiments_leave_other_methods_as_they_are(experiment):
     assert parse(*with_files(f"+experiment={experiment}"), "method=gd").method == parse("method=ga_gdr").method
 
@@ -93,6 +94,7 @@ def test_a_whole_run_reports_what_its_saved_models_do(runner, capsys):
     assert result["metrics"]["unlearned/forget/rouge_l"] == fmean(row["rouge_l"] for row in rows)
 
 
+@pytest.mark.slow
 def test_a_second_run_is_cached_imports_no_torch_and_keeps_the_first_result(runner, tmp_path):
     finish(runner.start())
     imports = finish(runner.start(env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}))
@@ -104,6 +106,7 @@ def test_a_second_run_is_cached_imports_no_torch_and_keeps_the_first_result(runn
     assert not re.search(r"\| +(torch|transformers)\n", imports)
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_its_target_and_makes_one_table(runner, tmp_path):
     with patch.object(sys, "argv", ["run.py", "-m", *runner.overrides("method=gd,idk", "seed=0,1")]):
         cli.main()

@@ -58,6 +58,7 @@ def test_scores(pair, pack_tokens, monkeypatch):
 
 
 @pytest.mark.parametrize("steps", [1, generation.STEPS_BETWEEN_LOOKS["cuda"]])
+@pytest.mark.slow
 def test_generations_from_drafts_of_any_quality(pair, steps, monkeypatch):
     monkeypatch.setitem(generation.STEPS_BETWEEN_LOOKS, Group().device.type, steps)
     fast, reference = pair

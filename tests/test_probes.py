@@ -110,6 +110,7 @@ def test_a_classifier_finds_a_trace_only_where_there_is_one(tmp_path, encoder_fo
             assert metrics[f"{mix}{split}/high"] > 0.48
 
 
+@pytest.mark.slow
 def test_a_leak_of_test_prompts_shows_in_the_swap_control(tmp_path):
     def swapped():
         metrics = examine(
@@ -137,6 +138,7 @@ def test_nothing_is_learnt_from_test_prompts(tmp_path):
     assert abs(examine(tmp_path, "spectral", shifted=only_in_test).tables["forget"][1]["train"]) < 0.6
 
 
+@pytest.mark.slow
 def test_identification_and_transfer_over_widths(tmp_path):
     everywhere = slice(None)
     rows = {"a": slice(0), "b": everywhere, "c": slice(0)}

@@ -458,6 +458,7 @@ def test_a_failed_job_keeps_its_error_and_the_others_are_reported(sweep, launche
 
 
 @pytest.mark.parametrize("arguments", ["seed=0", "-m dry_run=true", "-m until=finetune"])
+@pytest.mark.slow
 def test_no_report_follows_a_single_run_a_dry_run_or_a_sweep_without_metrics(sweep, arguments):
     done = launch(sweep, *arguments.split())
     assert (done.returncode, done.stderr) == (0, "")

@@ -56,6 +56,7 @@ def sets(result):
 
 
 @pytest.mark.parametrize("retriever", RETRIEVERS)
+@pytest.mark.slow
 def test_each_retriever_gives_two_disjoint_sets(runner, files, encoder_folder, retriever):
     extra = [f"retrieval.retriever.model={encoder_folder}"] if retriever == "embedding" else []
     result = runner.run(*files, f"retrieval={retriever}", "finetune.lora_rank=4", "until=retrieve", *extra)

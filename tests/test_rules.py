@@ -141,6 +141,7 @@ def test_npo_with_a_rule_equals_a_textbook_loop(job_of, train, tmp_path, rule, t
 
 
 @pytest.mark.parametrize("settings", ["method=npo", "method=ga", "method=rmu", "method=ga_klr unlearn.lora_rank=2"])
+@pytest.mark.slow
 def test_sharpness_aware_steps_do_not_depend_on_the_passes(job_of, train, settings):
     job, rule = job_of(settings), SharpnessAware(radius=0.3)
     whole, cut = train(job, rule, micro_batch=7), train(job, rule, micro_batch=2, gradient_checkpointing=True)

@@ -34,6 +34,7 @@ def test_config_curves_and_metrics_are_logged_and_text_only_on_request(runner):
     assert question in everything_for_wandb(runner, runner.run("wandb.mode=offline", "wandb.examples=true"))
 
 
+@pytest.mark.slow
 def test_each_job_of_a_sweep_is_a_run_and_a_crash_is_marked(runner, tmp_path):
     settings = runner.overrides("wandb.mode=offline", "unlearn.lr=1e-30,1e-3", f"hydra.sweep.dir={tmp_path / 'sweep'}")
     with patch.object(sys, "argv", ["run.py", "-m", *settings]), pytest.raises(SystemExit, match="changed no weight"):
